@@ -1,0 +1,30 @@
+"""The interfaces through which the engine meets the outside world."""
+
+from .extensions import Extension, IdleCause, RunningService, Service, Stage, ThreadContext
+from .model import Completion, DeltaKind, EncodedHistory, Model, ModelOutput, ModelRequest
+from .store import Rollout, ThreadStore
+from .system import Resources, System
+from .tools import PreparedCall, Tool, ToolContext, ToolSpec
+
+__all__ = [
+    "Completion",
+    "DeltaKind",
+    "EncodedHistory",
+    "Extension",
+    "IdleCause",
+    "Model",
+    "ModelOutput",
+    "ModelRequest",
+    "PreparedCall",
+    "Resources",
+    "Rollout",
+    "RunningService",
+    "Service",
+    "Stage",
+    "System",
+    "ThreadContext",
+    "ThreadStore",
+    "Tool",
+    "ToolContext",
+    "ToolSpec",
+]

@@ -1,0 +1,386 @@
+"""Events: what a thread tells its readers."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from attrs import field, frozen
+
+from .answers import Permissions
+from .errors import ErrorInfo, TurnError
+from .inputs import Input
+from .items import Phase, ResponseItem
+from .review import Assessment, ReviewOutput, ReviewTarget
+from .settings import ApprovalPolicy, ModeKind, Settings
+from .tagged import Json, JsonObject, Tagged, wire_name
+from .turns import AbortReason, TurnItem
+from .usage import Usage
+
+
+class EventMsg(Tagged):
+    __slots__ = ()
+
+
+@frozen
+class Event:
+    """`id` is the id of the turn, or else of the submission, that the message belongs to."""
+
+    id: str
+    msg: EventMsg
+
+
+# The thread
+
+
+@frozen
+class SessionConfigured(EventMsg):
+    session_id: str
+    thread_id: str
+    model: str
+    cwd: str
+    approval_policy: ApprovalPolicy
+
+
+@frozen
+class ThreadSettingsApplied(EventMsg):
+    thread_settings: Settings
+
+
+@frozen
+class ThreadRolledBack(EventMsg):
+    num_turns: int
+
+
+@frozen
+class ShutdownComplete(EventMsg):
+    pass
+
+
+@frozen
+class Error(EventMsg):
+    message: str
+    codex_error_info: ErrorInfo | None = None
+
+
+@frozen
+class Warning(EventMsg):
+    message: str
+
+
+# The turn
+
+
+@frozen
+class TurnStarted(EventMsg):
+    tag = "task_started"
+    turn_id: str
+    trace_id: str | None = None
+    started_at: int | None = None
+    model_context_window: int | None = None
+    collaboration_mode_kind: ModeKind = "default"
+
+
+@frozen(kw_only=True)
+class TerminalEvent(EventMsg):
+    """The one ending of a turn. `undelivered` is accepted input that the model never saw."""
+
+    tag = ""
+    turn_id: str
+    undelivered: tuple[Input, ...] = ()
+    started_at: int | None = None
+    completed_at: int | None = None
+    duration_ms: int | None = None
+
+
+@frozen(kw_only=True)
+class TurnComplete(TerminalEvent):
+    tag = "task_complete"
+    last_agent_message: str | None = None
+    error: TurnError | None = None
+    time_to_first_token_ms: int | None = None
+
+
+@frozen(kw_only=True)
+class TurnAborted(TerminalEvent):
+    """`stragglers` names code that ignored cancellation and is still running."""
+
+    reason: AbortReason
+    stragglers: tuple[str, ...] = ()
+
+
+EventMsg.variants |= {"turn_started": TurnStarted, "turn_complete": TurnComplete}
+
+
+@frozen
+class StreamError(EventMsg):
+    """A model request will be retried. Drop what was streamed for `dropped_item_ids`."""
+
+    message: str
+    codex_error_info: ErrorInfo | None = None
+    additional_details: str | None = None
+    dropped_item_ids: tuple[str, ...] = ()
+
+
+@frozen
+class TokenUsageInfo:
+    total_token_usage: Usage
+    last_token_usage: Usage
+    model_context_window: int | None = None
+
+
+@frozen
+class TokenCount(EventMsg):
+    info: TokenUsageInfo | None = None
+    rate_limits: JsonObject | None = None
+
+
+# Items
+
+
+@frozen
+class ItemStarted(EventMsg):
+    thread_id: str
+    turn_id: str
+    item: TurnItem
+    started_at_ms: int
+
+
+@frozen
+class ItemCompleted(EventMsg):
+    thread_id: str
+    turn_id: str
+    item: TurnItem
+    completed_at_ms: int
+
+
+@frozen
+class RawResponseItem(EventMsg):
+    item: ResponseItem
+
+
+@frozen
+class UserMessage(EventMsg):
+    message: str
+    client_id: str | None = None
+
+
+@frozen
+class AgentMessage(EventMsg):
+    message: str
+    phase: Phase | None = None
+
+
+@frozen
+class TextDelta(EventMsg):
+    """More text for an item. A reader that lags gets adjacent ones merged."""
+
+    tag = ""
+    thread_id: str
+    turn_id: str
+    item_id: str
+    delta: str
+
+
+@frozen
+class AgentMessageContentDelta(TextDelta):
+    pass
+
+
+@frozen
+class ReasoningContentDelta(TextDelta):
+    pass
+
+
+@frozen
+class ReasoningRawContentDelta(TextDelta):
+    pass
+
+
+@frozen
+class ToolProgress(EventMsg):
+    call_id: str
+    turn_id: str
+    message: str
+
+
+# Requests
+
+
+@frozen(kw_only=True)
+class Request(EventMsg):
+    """A question for the client: see `Thread.answer`. The thread fills in these three fields."""
+
+    tag = ""
+    id: str = field(default="", metadata=wire_name("approval_id"))
+    call_id: str = ""
+    turn_id: str = ""
+
+
+@frozen
+class ToolApprovalRequest(Request):
+    tool: str
+    arguments: Json
+
+
+@frozen
+class ExecApprovalRequest(Request):
+    command: tuple[str, ...]
+    cwd: str
+    reason: str | None = None
+    proposed_execpolicy_amendment: tuple[str, ...] | None = None
+
+
+@frozen
+class ApplyPatchApprovalRequest(Request):
+    changes: Mapping[str, JsonObject]
+    reason: str | None = None
+    grant_root: str | None = None
+
+
+ApprovalRequest: TypeAlias = ToolApprovalRequest | ExecApprovalRequest | ApplyPatchApprovalRequest
+
+
+@frozen
+class Option:
+    label: str
+    description: str = ""
+
+
+@frozen
+class Question:
+    id: str
+    question: str
+    header: str = ""
+    options: tuple[Option, ...] = ()
+
+
+@frozen
+class RequestUserInput(Request):
+    questions: tuple[Question, ...]
+
+
+@frozen
+class RequestPermissions(Request):
+    permissions: Permissions
+    reason: str | None = None
+    cwd: str | None = None
+
+
+@frozen
+class DynamicToolCallRequest(Request):
+    tool: str
+    arguments: Json
+    namespace: str | None = None
+    call_id: str = field(default="", kw_only=True, metadata=wire_name("callId"))
+    turn_id: str = field(default="", kw_only=True, metadata=wire_name("turnId"))
+
+
+@frozen
+class ElicitationRequest(Request):
+    server_name: str
+    request_id: str | int = field(metadata=wire_name("id"))
+    request: JsonObject
+
+
+@frozen
+class RequestAnswered(EventMsg):
+    request_id: str
+    turn_id: str
+    by: str | None = None
+
+
+@frozen
+class RequestWithdrawn(EventMsg):
+    """The request died unanswered, with its call or its turn."""
+
+    request_id: str
+    turn_id: str
+
+
+@frozen
+class DynamicToolCallResponse(EventMsg):
+    call_id: str
+    turn_id: str
+    content_items: tuple[JsonObject, ...]
+    success: bool
+    error: str | None = None
+
+
+# Commands
+
+
+@frozen
+class ExecCommandBegin(EventMsg):
+    call_id: str
+    turn_id: str
+    command: tuple[str, ...]
+    cwd: str
+    source: Literal["agent", "user_shell"]
+
+
+@frozen
+class ExecCommandOutputDelta(EventMsg):
+    call_id: str
+    stream: Literal["stdout", "stderr"]
+    chunk: bytes
+
+
+@frozen
+class ExecCommandEnd(EventMsg):
+    call_id: str
+    turn_id: str
+    command: tuple[str, ...]
+    cwd: str
+    source: Literal["agent", "user_shell"]
+    aggregated_output: str
+    exit_code: int
+    duration: float
+    status: Literal["completed", "failed", "declined"]
+
+
+# Compaction, review, guardian and realtime
+
+
+@frozen
+class ContextCompacted(EventMsg):
+    pass
+
+
+@frozen
+class EnteredReviewMode(EventMsg):
+    target: ReviewTarget
+    user_facing_hint: str | None = None
+
+
+@frozen
+class ExitedReviewMode(EventMsg):
+    review_output: ReviewOutput | None = None
+
+
+@frozen
+class GuardianAssessment(EventMsg, Assessment):
+    pass
+
+
+@frozen
+class GuardianWarning(EventMsg):
+    message: str
+
+
+@frozen
+class RealtimeConversationStarted(EventMsg):
+    realtime_session_id: str | None = None
+
+
+@frozen
+class RealtimeConversationRealtime(EventMsg):
+    payload: JsonObject
+
+
+@frozen
+class RealtimeConversationClosed(EventMsg):
+    reason: Literal["requested", "transport_closed", "error"] | None = None
+
+
+@frozen
+class RealtimeConversationListVoicesResponse(EventMsg):
+    voices: JsonObject

@@ -1,0 +1,147 @@
+"""Records: the append-only log that a thread's state is folded from."""
+
+import re
+from collections.abc import Mapping
+
+from attrs import Factory, frozen
+
+from .errors import InvalidRequest, TurnError
+from .events import Request
+from .inputs import NO_START_OPTIONS, ContextEntry, Input, Mail, TurnStartOptions
+from .items import ResponseItem, ToolOutput
+from .settings import Settings
+from .tagged import Json, JsonObject, Tagged
+from .turns import AbortReason, CallStatus, TurnKind
+from .usage import Usage
+
+FORMAT_VERSION = 1
+
+
+def check_thread_id(thread_id: str) -> None:
+    """Ids become file names and HTTP headers, so they are kept plain."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}", thread_id):
+        raise InvalidRequest(
+            f"{thread_id!r} is not a thread id: use up to 128 letters, digits and _.:@-, "
+            "starting with a letter or a digit"
+        )
+
+
+class Record(Tagged):
+    __slots__ = ()
+
+
+@frozen
+class ThreadCreated(Record):
+    """The first record of every rollout."""
+
+    format: int
+    thread_id: str
+    created_at_ms: int
+    settings: Settings
+    metadata: JsonObject = Factory(dict)
+
+
+@frozen
+class SettingsChanged(Record):
+    settings: Settings
+
+
+@frozen
+class ContextChanged(Record):
+    """The whole `additional_context` map. Its news follows as `InputAccepted`."""
+
+    context: Mapping[str, ContextEntry]
+
+
+@frozen
+class TurnOpened(Record):
+    turn_id: str
+    at_ms: int
+    kind: TurnKind = "regular"
+    options: TurnStartOptions = NO_START_OPTIONS
+
+
+@frozen
+class RootBecameAmbiguous(Record):
+    """Work with another root turn joined the open turn."""
+
+
+@frozen
+class InputAccepted(Record):
+    """Input joins the open turn's pending input. `digest` identifies it if it is sent again."""
+
+    id: str
+    input: Input
+    digest: str | None = None
+
+
+@frozen
+class MailReceived(Record):
+    id: str
+    mail: Mail
+    parent_turn_id: str | None = None
+    root_turn_id: str | None = None
+
+
+@frozen
+class InputDelivered(Record):
+    """The oldest `inputs` of the pending input, then the oldest `mails`, enter history."""
+
+    inputs: int = 0
+    mails: int = 0
+
+
+@frozen
+class ItemRecorded(Record):
+    """The model's output, seeded history, or a note from the runtime."""
+
+    item: ResponseItem
+
+
+@frozen
+class PartialTextKept(Record):
+    item_id: str
+    text: str
+
+
+@frozen
+class RequestOpened(Record):
+    request: Request
+
+
+@frozen
+class AnswerGiven(Record):
+    request_id: str
+    answer: Json
+    by: str | None = None
+
+
+@frozen
+class CallStarted(Record):
+    """Flushed before the tool runs."""
+
+    call_id: str
+
+
+@frozen
+class CallFinished(Record):
+    call_id: str
+    status: CallStatus
+    output: ToolOutput
+
+
+@frozen
+class UsageRecorded(Record):
+    usage: Usage
+
+
+@frozen
+class StepEnded(Record):
+    """The outputs of the calls so far enter history, in call order."""
+
+
+@frozen
+class TurnEnded(Record):
+    at_ms: int
+    aborted: AbortReason | None = None
+    error: TurnError | None = None

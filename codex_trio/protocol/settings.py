@@ -1,0 +1,115 @@
+"""A thread's settings, and the patches that change them."""
+
+import enum
+from pathlib import PurePath
+from typing import Literal, TypeAlias
+
+from attrs import evolve, field, fields, frozen
+
+from .errors import InvalidRequest
+from .tagged import wire_name
+
+ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
+ApprovalsReviewer: TypeAlias = Literal["user", "auto_review"]
+SandboxMode: TypeAlias = Literal[
+    "read-only", "workspace-write", "danger-full-access", "external-sandbox"
+]
+ModeKind: TypeAlias = Literal["default", "plan"]
+ReasoningSummary: TypeAlias = Literal["auto", "concise", "detailed", "none"]
+
+
+class Keep(enum.Enum):
+    """Leaves a setting as it is, where `None` would clear it."""
+
+    KEEP = enum.auto()
+
+
+Clearable: TypeAlias = str | Keep | None
+
+
+@frozen
+class SandboxPolicy:
+    mode: SandboxMode = field(metadata=wire_name("type"))
+    writable_roots: tuple[str, ...] = ()
+    network_access: bool = False
+
+
+@frozen
+class ModeSettings:
+    model: str
+    reasoning_effort: str | None = None
+    developer_instructions: str | None = None
+
+
+@frozen
+class CollaborationMode:
+    mode: ModeKind
+    settings: ModeSettings
+
+
+@frozen(kw_only=True)
+class ThreadSettingsOverrides:
+    """A patch. Fields left at their defaults change nothing."""
+
+    cwd: str | None = None
+    approval_policy: ApprovalPolicy | None = None
+    approvals_reviewer: ApprovalsReviewer | None = None
+    sandbox_policy: SandboxPolicy | None = None
+    model: str | None = None
+    effort: Clearable = Keep.KEEP
+    summary: ReasoningSummary | None = None
+    service_tier: Clearable = Keep.KEEP
+    collaboration_mode: CollaborationMode | None = None
+    personality: str | None = None
+
+
+NO_OVERRIDES = ThreadSettingsOverrides()
+
+
+@frozen(kw_only=True)
+class Settings:
+    """Everything in effect. A turn keeps the settings that it started with."""
+
+    cwd: str
+    approval_policy: ApprovalPolicy
+    sandbox_policy: SandboxPolicy
+    collaboration_mode: CollaborationMode
+    approvals_reviewer: ApprovalsReviewer = "user"
+    summary: ReasoningSummary | None = field(default=None, metadata=wire_name("reasoning_summary"))
+    service_tier: str | None = None
+    personality: str | None = None
+
+    @property
+    def model(self) -> str:
+        return self.collaboration_mode.settings.model
+
+    @property
+    def effort(self) -> str | None:
+        return self.collaboration_mode.settings.reasoning_effort
+
+    def patched(self, patch: ThreadSettingsOverrides) -> "Settings":
+        """These settings with the whole patch applied, or `InvalidRequest`."""
+        changes = {
+            name: value
+            for name in (attribute.name for attribute in fields(Settings))
+            if (value := getattr(patch, name)) not in (None, Keep.KEEP)
+        }
+        if patch.service_tier is None:
+            changes["service_tier"] = "default"
+        if patch.collaboration_mode is None:
+            changes["collaboration_mode"] = self._patched_mode(patch)
+        settings = evolve(self, **changes)
+        if not settings.model.strip():
+            raise InvalidRequest("model must not be blank")
+        for path in (settings.cwd, *settings.sandbox_policy.writable_roots):
+            if not PurePath(path).is_absolute():
+                raise InvalidRequest(f"cwd and writable roots must be absolute paths, not {path!r}")
+        return settings
+
+    def _patched_mode(self, patch: ThreadSettingsOverrides) -> CollaborationMode:
+        settings = evolve(
+            self.collaboration_mode.settings,
+            model=self.model if patch.model is None else patch.model,
+            reasoning_effort=self.effort if patch.effort is Keep.KEEP else patch.effort,
+        )
+        return evolve(self.collaboration_mode, settings=settings)

@@ -1,0 +1,113 @@
+"""What a thread reports to a `trace=` callback, in the order in which it happens."""
+
+from typing import Literal
+
+from attrs import frozen
+
+from .events import Event
+from .ops import Submission
+from .tagged import Json, Tagged
+from .turns import ThreadEnd
+
+
+class TraceEntry(Tagged):
+    __slots__ = ()
+    thread_id: str
+
+
+@frozen
+class Opened(TraceEntry):
+    thread_id: str
+    resumed: bool
+
+
+@frozen
+class Dispatched(TraceEntry):
+    """The loop took up a submission."""
+
+    thread_id: str
+    submission: Submission
+
+
+@frozen
+class Replied(TraceEntry):
+    """A reply slot was filled. `error` is the name of the exception's class."""
+
+    thread_id: str
+    id: str
+    result: Json = None
+    error: str | None = None
+
+
+@frozen
+class Emitted(TraceEntry):
+    thread_id: str
+    event: Event
+
+
+@frozen
+class ModelRequested(TraceEntry):
+    thread_id: str
+    turn_id: str
+    model: str
+
+
+@frozen
+class ModelEnded(TraceEntry):
+    """A request is over, and its connection is free. Its items were reported as events.
+
+    `continued`: the model asked for another step. `retrying`: it failed, and will be sent again.
+    `cut_short`: the turn hung up to read its mail. `cancelled`: the turn is being stopped.
+    """
+
+    thread_id: str
+    turn_id: str
+    outcome: Literal["completed", "continued", "retrying", "failed", "cut_short", "cancelled"]
+
+
+@frozen
+class ToolBegan(TraceEntry):
+    """The tool's own code is about to run."""
+
+    thread_id: str
+    turn_id: str
+    call_id: str
+    gated: bool
+    parallel: bool
+
+
+@frozen
+class ToolEnded(TraceEntry):
+    """The tool's own code returned, raised or gave way to cancellation."""
+
+    thread_id: str
+    turn_id: str
+    call_id: str
+
+
+@frozen
+class FlushBegan(TraceEntry):
+    """Everything recorded so far is on its way to the store."""
+
+    thread_id: str
+
+
+@frozen
+class FlushEnded(TraceEntry):
+    thread_id: str
+    ok: bool
+
+
+@frozen
+class HookCalled(TraceEntry):
+    """Reported once for each point of the life cycle, however many extensions there are."""
+
+    thread_id: str
+    hook: str
+    turn_id: str | None = None
+
+
+@frozen
+class Closed(TraceEntry):
+    thread_id: str
+    end: ThreadEnd

@@ -1,0 +1,119 @@
+"""Turns as a client sees them."""
+
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from attrs import frozen
+
+from .errors import TurnError
+from .inputs import Content, Input, Mail
+from .items import Phase, ToolOutput
+from .tagged import Tagged
+from .usage import NO_USAGE, Usage
+
+T_co = TypeVar("T_co", covariant=True)
+
+TurnKind: TypeAlias = Literal["regular", "review", "compact", "user_shell"]
+TurnStatus: TypeAlias = Literal["in_progress", "completed", "failed", "interrupted"]
+AbortReason: TypeAlias = Literal["interrupted", "replaced", "review_ended", "budget_limited"]
+CallStatus: TypeAlias = Literal["in_progress", "completed", "failed", "declined", "aborted"]
+
+
+class TurnItem(Tagged):
+    """Something to show for a turn. History holds what the model sees; these are for people."""
+
+    __slots__ = ()
+    id: str
+
+
+@frozen
+class UserMessageItem(TurnItem):
+    tag = "UserMessage"
+    id: str
+    content: tuple[Content, ...]
+    client_id: str | None = None
+
+
+@frozen
+class MailItem(TurnItem):
+    tag = "Mail"
+    id: str
+    mail: Mail
+
+
+@frozen
+class AgentMessageItem(TurnItem):
+    """A `partial` message was cut short. It is kept for display and never sent to the model."""
+
+    tag = "AgentMessage"
+    id: str
+    text: str
+    phase: Phase | None = None
+    partial: bool = False
+
+
+@frozen
+class ReasoningItem(TurnItem):
+    tag = "Reasoning"
+    id: str
+    summary: str
+
+
+@frozen
+class ToolCallItem(TurnItem):
+    """Its `id` is the call id."""
+
+    tag = "ToolCall"
+    id: str
+    tool: str
+    arguments: str
+    status: CallStatus = "in_progress"
+    output: ToolOutput | None = None
+
+
+@frozen
+class Turn:
+    """A turn at one moment.
+
+    `pending` is accepted input that the model has yet to see. Whatever is still there when the
+    turn ends becomes `undelivered`, and may be sent again.
+    """
+
+    id: str
+    kind: TurnKind = "regular"
+    status: TurnStatus = "in_progress"
+    items: tuple[TurnItem, ...] = ()
+    usage: Usage = NO_USAGE
+    last_agent_message: str | None = None
+    error: TurnError | None = None
+    pending: tuple[Input, ...] = ()
+    undelivered: tuple[Input, ...] = ()
+    parent_turn_id: str | None = None
+    root_turn_id: str | None = None
+    started_at_ms: int = 0
+    completed_at_ms: int | None = None
+
+
+@frozen
+class TurnResult(Generic[T_co]):
+    """A completed turn. `output` is `text` parsed as the type that was asked for."""
+
+    turn_id: str
+    text: str
+    output: T_co
+    usage: Usage
+
+
+@frozen
+class AgentStatus:
+    """Codex's summary of the events so far. To ask whether a turn is running, use `active_turn`."""
+
+    state: Literal["pending_init", "running", "interrupted", "completed", "errored", "shutdown"]
+    message: str | None = None
+
+
+@frozen
+class ThreadEnd:
+    """Why a thread ended, and how many of its records never reached the store."""
+
+    reason: Literal["shutdown", "closed", "crashed"]
+    unsaved: int = 0
