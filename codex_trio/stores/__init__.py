@@ -1,0 +1,6 @@
+"""Where threads are kept."""
+
+from .file import FileStore
+from .memory import MemoryStore
+
+__all__ = ["FileStore", "MemoryStore"]

@@ -1,0 +1,159 @@
+"""Which process may write which thread of a folder. Everything here blocks.
+
+A store that has claims holds one flocked owner file, and each claim is a symbolic link to it:
+
+    .claims/.<random>      "process 4242 on myhost"
+    .claims/<thread id>    -> .<random>
+
+So an entry of either kind is alive exactly while the file that it leads to is locked, which the
+kernel ends with the process, and a thousand claims cost one descriptor. Entries are made, and dead
+ones removed, under a brief lock on `.lock`.
+"""
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from io import FileIO
+from pathlib import Path
+
+from ..protocol.errors import StoreError, ThreadLocked
+
+_LOCK_TIMEOUT = 5
+
+# `exec` closes our descriptors, but a child that only forks, as `multiprocessing` does, would keep
+# the locks of a dead parent alive.
+_lock_files: weakref.WeakSet[FileIO] = weakref.WeakSet()
+
+
+def _close_lock_files() -> None:
+    for file in _lock_files:
+        file.close()
+
+
+if sys.platform != "win32":
+    import fcntl
+
+    os.register_at_fork(after_in_child=_close_lock_files)
+
+
+class Claims:
+    """One store's claims. Any OS thread may call any method."""
+
+    def __init__(self, folder: Path) -> None:
+        self._lock_path = folder / ".lock"
+        self._entries = folder / ".claims"
+        self._mutex = threading.Lock()
+        self._held: set[str] = set()
+        self._owner_file: FileIO | None = None
+        self._owner_name = ""
+
+    def take(self, thread_id: str) -> None:
+        """Raises `ThreadLocked` if a live store has the claim, this one included."""
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        link = self._entries / thread_id
+        with self._mutex, self._folder_lock(deadline):
+            if (owner := _live_owner(link)) is not None:
+                raise ThreadLocked(thread_id, owner)
+            try:
+                if self._owner_file is None:
+                    self._become_owner()
+                link.unlink(missing_ok=True)
+                link.symlink_to(self._owner_name)
+                self._held.add(thread_id)
+            finally:
+                if not self._held:
+                    self._stop_owning()
+                    self._sweep()
+
+    def check(self, thread_id: str) -> None:
+        """Raise unless the claim is still ours: someone may have deleted it."""
+        if not self._is_ours(thread_id):
+            if (owner := _live_owner(self._entries / thread_id)) is not None:
+                raise ThreadLocked(thread_id, owner)
+            raise StoreError(f"the claim on thread {thread_id!r} is gone from {self._entries}")
+
+    def release(self, thread_id: str) -> None:
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        with self._mutex:
+            self._held.discard(thread_id)
+            try:
+                if self._is_ours(thread_id):
+                    (self._entries / thread_id).unlink()
+            finally:
+                if not self._held:
+                    self._stop_owning()
+                    # What cannot be swept now is dead, and is in nobody's way.
+                    with contextlib.suppress(OSError), self._folder_lock(deadline):
+                        self._sweep()
+
+    def _is_ours(self, thread_id: str) -> bool:
+        if self._owner_file is None or self._owner_file.closed:
+            return False
+        try:
+            return (self._entries / thread_id).readlink().name == self._owner_name
+        except FileNotFoundError:
+            return False
+
+    def _become_owner(self) -> None:
+        self._sweep()
+        self._entries.mkdir(mode=0o700, exist_ok=True)
+        self._owner_name = f".{os.urandom(16).hex()}"
+        self._owner_file = _open_lock_file(self._entries / self._owner_name)
+        fcntl.flock(self._owner_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self._owner_file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
+
+    def _stop_owning(self) -> None:
+        if self._owner_file is not None:
+            with self._owner_file:
+                self._owner_file = None
+                # Closing is not enough: a child between `fork` and `exec` shares the lock.
+                (self._entries / self._owner_name).unlink(missing_ok=True)
+
+    def _sweep(self) -> None:
+        with contextlib.suppress(OSError):  # There are no entries, or some are alive.
+            for entry in self._entries.iterdir():
+                if _live_owner(entry) is None:
+                    entry.unlink(missing_ok=True)
+            self._entries.rmdir()
+
+    @contextlib.contextmanager
+    def _folder_lock(self, deadline: float) -> Iterator[None]:
+        with _open_lock_file(self._lock_path) as file:
+            # A blocking `flock` could not be cancelled, and a stopped process never lets go.
+            while not _try_lock(file, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"another process is holding {self._lock_path}")
+                time.sleep(0.001)
+            yield
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` that makes files for this user alone."""
+    return os.open(path, flags, 0o600)
+
+
+def _open_lock_file(path: Path) -> FileIO:
+    file = FileIO(path, "a", opener=open_private)
+    _lock_files.add(file)
+    return file
+
+
+def _try_lock(file: FileIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _live_owner(entry: Path) -> str | None:
+    try:
+        with FileIO(entry) as file:
+            return None if _try_lock(file, fcntl.LOCK_SH) else file.readall().decode()
+    except FileNotFoundError:
+        return None
