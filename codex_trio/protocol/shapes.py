@@ -1,6 +1,7 @@
 """Between Python types and a model's JSON: the schema that asks for a value, and its parser."""
 
 import functools
+from collections.abc import Hashable
 from pathlib import PurePath
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -21,6 +22,8 @@ class Shape(Generic[T]):
 
     def __init__(self, annotation: type[T]) -> None:
         hint: Any = annotation
+        if not isinstance(hint, Hashable):
+            raise TypeError(f"expected a type, not {hint!r}")
         self._compiled = _compile(hint)
         self.schema: JsonObject = msgspec.json.decode(self._compiled.schema)
 

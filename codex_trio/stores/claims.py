@@ -129,7 +129,10 @@ class Claims:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"another process is holding {self._lock_path}")
                 time.sleep(0.001)
-            yield
+            try:
+                yield
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Also for a child that was just forked.
 
 
 def open_private(path: str, flags: int) -> int:

@@ -76,8 +76,11 @@ class FunctionTool(Generic[P, R]):
     async def _run(self, values: dict[str, Any], context: ToolContext[Any]) -> ToolOutput:
         bound = self._signature.bind(values, context)
         call = functools.partial(self._function, *bound.args, **bound.kwargs)
-        is_async = inspect.iscoroutinefunction(self._function)
-        return _as_output(await _awaited(call() if is_async else await context.run_blocking(call)))
+        if inspect.iscoroutinefunction(self._function):
+            result = call()
+        else:  # Boxed: a plain wrapper may return a coroutine, which Trio's threads refuse.
+            [result] = await context.run_blocking(lambda: [call()])
+        return _as_output(await _awaited(result))
 
 
 class _Decorator(Protocol):
@@ -107,7 +110,7 @@ def tool(
     timeout: float | None = None,
 ) -> _Decorator: ...
 def tool(
-    function: Callable[P, R] | None = None,
+    function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
@@ -116,7 +119,7 @@ def tool(
     parallel: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
-) -> FunctionTool[P, R] | _Decorator:
+) -> FunctionTool[..., Any] | _Decorator:
     """Make a tool of a function. Its signature and docstring tell the model how to call it.
 
     A plain function runs in a worker thread. A `ToolContext` parameter gets the call's context.
@@ -168,6 +171,8 @@ class _Signature:
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("it is a generator; return one result, and use ToolContext.progress")
+        if isinstance(function, functools.partial):  # Its `__wrapped__` would hide what it fixes.
+            function = functools.partial(function.func, *function.args, **function.keywords)
         self._signature = inspect.signature(function)
         self._context_names = []
         namespace = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])

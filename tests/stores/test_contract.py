@@ -1,0 +1,63 @@
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from codex_trio.protocol.errors import ThreadNotFound
+from codex_trio.stores import FileStore, MemoryStore
+from codex_trio.testing.store_contract import StoreContract
+
+from .samples import HEADER, names, note
+
+
+class TestMemoryStore(StoreContract):
+    def make_store(self):
+        return MemoryStore()
+
+
+class TestFileStore(StoreContract):
+    @pytest.fixture(autouse=True)
+    def _folder(self, tmp_path):
+        self.folder = tmp_path
+
+    @asynccontextmanager
+    async def make_store(self):
+        yield FileStore(self.folder)
+        assert all(name == ".lock" or name.endswith(".jsonl") for name in names(self.folder))
+
+
+def test_the_contract_catches_a_store_with_two_writers():
+    class Careless(MemoryStore):
+        async def claim(self, thread_id):
+            return await MemoryStore().create(thread_id), await self.read(thread_id)
+
+    class Contract(StoreContract):
+        def make_store(self):
+            return Careless()
+
+    with pytest.raises(AssertionError, match="8 claims were granted"):
+        Contract().test_one_of_many_claims_wins()
+
+
+@pytest.mark.parametrize("make_store", [lambda _: MemoryStore(), FileStore], ids=["memory", "file"])
+async def test_a_cancelled_call_has_no_effect(make_store, tmp_path):
+    store = make_store(tmp_path)
+
+    async def cancelled(method, argument):
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await method(argument)
+        assert scope.cancelled_caught
+
+    await cancelled(store.create, "t")
+    rollout = await store.create("t")
+    await cancelled(rollout.append, [HEADER, note("never")])
+    with pytest.raises(ThreadNotFound):
+        await store.read("t")
+    await rollout.append([HEADER])
+    await rollout.release()
+    await cancelled(store.claim, "t")
+    await cancelled(store.read, "t")
+    rollout, records = await store.claim("t")
+    await rollout.release()
+    assert list(records) == [HEADER]
