@@ -1,0 +1,200 @@
+"""One attempt at a streamed POST to an OpenAI-style service."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TypeAlias
+
+import httpx2
+import trio
+
+from ..ports import Completion, ModelRequest
+from ..protocol.errors import InvalidRequest, ModelError
+from .failures import CHECK_URL, SET_KEY, Failure, cut_short, service_failure, transport_failure
+from .pool import is_loopback, shared_client
+from .sse import EventSplitter
+
+#: Takes the data of one event, and returns a completion if that event ends the response.
+EventReader: TypeAlias = Callable[[bytearray], Completion | None]
+
+OPENAI_HOST = "api.openai.com"
+MAX_ERROR_BYTES = 64 * 2**10
+MAX_DETAIL_LENGTH = 400
+
+#: How long a body may stay open after its last event, before the connection is given up.
+LINGER = 0.05
+
+# Moving a deadline costs as much as reading an event, so a burst of events moves it once.
+_RENEWAL_INTERVAL = 0.01
+
+_HEADERS = {
+    "accept": "text/event-stream",
+    "accept-encoding": "identity",  # A compressor would hold deltas back.
+    "content-type": "application/json",
+    "user-agent": "codex-trio",
+}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+
+
+class Endpoint:
+    """An unusable address or key fails each attempt, and so leaves the thread itself usable."""
+
+    def __init__(
+        self,
+        path: str,
+        *,
+        base_url: str | None,
+        api_key: str | None,
+        extra_headers: Mapping[str, str],
+        http_client: httpx2.AsyncClient | None,
+        max_retries: int,
+        connect_timeout: float,
+        idle_timeout: float,
+    ) -> None:
+        if not (max_retries >= 0 and connect_timeout > 0 and idle_timeout > 0):
+            raise InvalidRequest("timeouts must be positive, and max_retries must be 0 or more")
+        base_url = base_url or os.environ.get("OPENAI_BASE_URL") or f"https://{OPENAI_HOST}/v1"
+        key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
+        self._path = path
+        self._base_url = base_url.strip()
+        self._headers = {
+            **_HEADERS,
+            **({"authorization": f"Bearer {key}"} if key else {}),
+            **{name.lower(): value.strip() for name, value in extra_headers.items()},
+        }
+        self._http_client = http_client
+        self._max_retries = max_retries
+        self._timeout = httpx2.Timeout(None, connect=connect_timeout)
+        self._idle_timeout = idle_timeout
+
+    @functools.cached_property
+    def is_openai(self) -> bool:
+        return self._url.host == OPENAI_HOST
+
+    async def post(self, request: ModelRequest, body: bytes, read: EventReader) -> Completion:
+        """Send `body`, and pass each event to `read`. Cancellation closes the connection."""
+        url = self._url
+        try:
+            client = self._http_client or await shared_client(
+                request.resources, direct=self._is_local
+            )
+            message = client.build_request(
+                "POST", url, content=body, headers=self._checked_headers, timeout=self._timeout
+            )
+            return await self._exchange(client, message, read, request.attempt)
+        except Failure as failure:
+            raise self._explain(failure, request) from None
+
+    async def _exchange(
+        self, client: httpx2.AsyncClient, message: httpx2.Request, read: EventReader, attempt: int
+    ) -> Completion:
+        response = completion = None
+        try:
+            with trio.move_on_after(self._idle_timeout) as idle:
+                response = await client.send(message, stream=True)
+                async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+                    if not _is_event_stream(response):
+                        body = await _read_error(chunks)
+                        raise service_failure(body, response.status_code, response.headers)
+                    completion = await self._read_events(chunks, read, idle)
+                    # Only a connection whose body was read to its end can be used again.
+                    idle.relative_deadline = LINGER
+                    async for _ in chunks:
+                        pass
+        except httpx2.RequestError as error:
+            if completion is None:
+                answered = response is not None
+                raise transport_failure(error, answered=answered, attempt=attempt) from None
+        if completion is None:
+            problem = f"sent no event for {self._idle_timeout:g} s"
+            raise cut_short(problem, fix="try again, or raise idle_timeout=")
+        return completion
+
+    async def _read_events(
+        self, chunks: AsyncIterator[bytes], read: EventReader, idle: trio.CancelScope
+    ) -> Completion:
+        splitter = EventSplitter()
+        renew_at = 0.0
+        async for chunk in chunks:
+            events = splitter.feed(chunk)
+            if events and (now := trio.current_time()) >= renew_at:
+                renew_at = now + _RENEWAL_INTERVAL
+                idle.deadline = renew_at + self._idle_timeout
+            for data in events:
+                if completion := read(data):
+                    return completion
+        raise cut_short("ended the stream before the response was complete")
+
+    @functools.cached_property
+    def _url(self) -> httpx2.URL:
+        try:
+            url = httpx2.URL(self._base_url)
+            is_valid = url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16
+        except (httpx2.InvalidURL, ValueError):
+            is_valid = False
+        if not is_valid or re.search(r"\s", self._base_url):
+            shown = self._quote(self._base_url.rpartition("@")[2].partition("?")[0])
+            message = f"the base URL '{shown}' is not an http:// or https:// address; {CHECK_URL}"
+            raise ModelError(message, "bad_request")
+        if url.userinfo:  # httpx2 logs every URL.
+            message = "the base URL holds credentials; move them to api_key= or extra_headers="
+            raise ModelError(message, "bad_request")
+        return url.copy_with(path=url.path.rstrip("/") + self._path)
+
+    @functools.cached_property
+    def _is_local(self) -> bool:
+        return is_loopback(self._url.host)
+
+    @functools.cached_property
+    def _checked_headers(self) -> httpx2.Headers:
+        for name, value in self._headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                what = "the API key" if name == "authorization" else f"the header {name!r}"
+                message = f"{what} has a character that HTTP does not allow; copy it again"
+                raise ModelError(message, "bad_request")
+        client = self._http_client
+        client_signs = client is not None and (client.auth or "authorization" in client.headers)
+        if self.is_openai and "authorization" not in self._headers and not client_signs:
+            message = f"OpenAI needs an API key; {SET_KEY}, or set OPENAI_BASE_URL to a local model"
+            raise ModelError(message, "unauthorized")
+        return httpx2.Headers(self._headers)
+
+    def _explain(self, failure: Failure, request: ModelRequest) -> ModelError:
+        address = self._url.copy_with(query=None, fragment=None)
+        message = f"model {request.settings.model!r}: {address} {failure.problem}"
+        if failure.detail:
+            message += f" ({self._quote(failure.detail)})"
+        if failure.fix:
+            message += f"; {failure.fix}"
+        retry_in = failure.retry_in(request.attempt, self._max_retries)
+        return ModelError(message, failure.code, http_status_code=failure.status, retry_in=retry_in)
+
+    def _quote(self, text: str) -> str:
+        """Foreign text as one short line, with no secrets and no control characters."""
+        for name, value in self._headers.items():
+            if value and _SECRET_HEADER.search(name):
+                secret = value.split()[-1]
+                edge = r"\b" if len(secret) < 8 else ""  # A stand-in such as "x" is in many words.
+                text = re.sub(edge + re.escape(secret) + edge, "[redacted]", text)
+        text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+        return text if len(text) <= MAX_DETAIL_LENGTH else text[:MAX_DETAIL_LENGTH] + "…"
+
+
+def _is_event_stream(response: httpx2.Response) -> bool:
+    """Servers are lax about the type of a stream, so only what is plainly not one is refused."""
+    content_type = response.headers.get("content-type", "").lower()
+    return response.is_success and not content_type.startswith(("text/html", "application/json"))
+
+
+async def _read_error(chunks: AsyncIterator[bytes]) -> bytes:
+    """As much of the body as comes soon. The status stands even if none does."""
+    body = bytearray()
+    with trio.move_on_after(5), contextlib.suppress(httpx2.RequestError):
+        async for chunk in chunks:
+            body += chunk
+            if len(body) >= MAX_ERROR_BYTES:
+                break
+    return bytes(body[:MAX_ERROR_BYTES])
