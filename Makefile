@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo live test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+live: .venv/installed
+	$(BIN)/pytest tests/live --capture=no --quiet --timeout=1800
 
 lint: .venv/installed
 	$(BIN)/ruff check .
