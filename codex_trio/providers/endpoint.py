@@ -132,7 +132,7 @@ class Endpoint:
     def _url(self) -> httpx2.URL:
         try:
             url = httpx2.URL(self._base_url)
-            is_valid = url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16
+            is_valid = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16
         except (httpx2.InvalidURL, ValueError):
             is_valid = False
         if not is_valid or re.search(r"\s", self._base_url):

@@ -26,6 +26,13 @@ _MAX_LONG_ENUM_CHARACTERS = 15_000
 
 
 def is_strict(schema: JsonObject) -> bool:
+    try:
+        return _fits_the_subset(schema)
+    except (TypeError, AttributeError):  # Not a schema at all: the service will say why.
+        return False
+
+
+def _fits_the_subset(schema: JsonObject) -> bool:
     nodes = list(_walk(schema, 0))
     return (
         schema.get("type") == "object"
