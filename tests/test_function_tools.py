@@ -12,11 +12,10 @@ import pydantic
 import pytest
 import trio
 
-from codex_trio.ports import ToolContext
-from codex_trio.protocol.errors import ToolError
-from codex_trio.protocol.events import ToolApprovalRequest
-from codex_trio.protocol.items import InputImage, InputText
-from codex_trio.tools import tool
+from codex_trio import ToolContext, ToolError, open_thread, tool
+from codex_trio.protocol.events import ToolApprovalRequest, ToolProgress
+from codex_trio.protocol.items import FunctionCallOutput, InputImage, InputText
+from codex_trio.testing import ScriptedModel, call, say
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -126,6 +125,21 @@ async def test_the_context_is_hidden_from_the_model():
     assert await invoke(where, " \n") == '["the shop","the shop"]'
     with pytest.raises(ToolError, match="unknown field `bare`"):
         await invoke(where, '{"bare": 1}')
+
+
+async def test_a_model_corrects_its_call_to_a_plain_function():
+    @tool
+    def double(context: ToolContext[str], number: int):
+        trio.from_thread.run_sync(context.progress, context.context)
+        return 2 * number
+
+    model = ScriptedModel([call("double", number="2"), call("double", number=2), say("4")])
+    async with open_thread(model=model, tools=[double], context="working") as thread:
+        async with thread.stream("Double 2.") as stream:
+            progress = [e.msg.message async for e in stream if isinstance(e.msg, ToolProgress)]
+        wrong, right = (i.output for i in thread.history if isinstance(i, FunctionCallOutput))
+    assert "Expected `int`, got `str`" in wrong
+    assert (right, progress) == ("4", ["working"])
 
 
 async def test_only_a_plain_function_leaves_the_event_loop():
