@@ -48,8 +48,8 @@ class ThreadContext(Protocol):
 class Extension(Protocol):
     """Life-cycle hooks. Subclass it, and override those that you need.
 
-    Hooks run one at a time, under a deadline, while the thread waits. One that fails or runs out
-    of time causes a `Warning`, and the thread goes on.
+    Extensions are called one at a time, in order, while the thread waits. A hook that fails or
+    runs out of time causes a `Warning`, and the thread goes on.
     """
 
     async def on_thread_start(self, thread: ThreadContext) -> None:

@@ -14,7 +14,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from .errors import ErrorCode, ErrorInfo, InvalidRequest
 from .items import Part, ToolOutput
 from .ops import Op, UnknownOp
-from .settings import Clearable, ThreadSettingsOverrides
+from .settings import Keep, ThreadSettingsOverrides
 from .tagged import Json, Tagged
 from .text import valid_unicode
 
@@ -171,6 +171,10 @@ def _is_tagged(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, Tagged)
 
 
+def _is_union_of_scalars(hint: Any) -> bool:
+    return isinstance(hint, UnionType) and {*hint.__args__} <= {str, int, Keep, NoneType}
+
+
 def _is_generic(origin: object) -> Callable[[Any], bool]:
     return lambda hint: get_origin(hint) is origin
 
@@ -191,8 +195,7 @@ def _make_converter() -> cattrs.Converter:
     read(_is_generic(Literal), _structure_literal)
     read(lambda hint: hint is Any, _structure_json)
     read(lambda hint: hint in (ToolOutput, ToolOutput | None), _structure_output)
-    read(lambda hint: hint == Clearable, lambda data, _: _expect(data, str, NoneType))
-    read(lambda hint: hint == str | int, lambda data, _: _expect(data, str, int))
+    read(_is_union_of_scalars, lambda data, hint: _expect(data, *hint.__args__))
     write(lambda hint: isinstance(hint, UnionType), to_data)
     write(lambda hint: isinstance(hint, type) and issubclass(hint, Mapping), _unstructure_mapping)
 

@@ -56,6 +56,11 @@ class CodexError(Exception):
     """The base of every error that this library raises."""
 
     code: ErrorCode = "other"
+    http_status_code: int | None = None
+
+    @property
+    def info(self) -> ErrorInfo:
+        return ErrorInfo(self.code, self.http_status_code)
 
 
 class InternalAgentDied(CodexError):

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from attrs import Factory, frozen
 
-from .items import ResponseItem
+from .items import Message
 from .settings import NO_OVERRIDES, ThreadSettingsOverrides
 from .tagged import JsonObject, Tagged
 
@@ -62,6 +62,19 @@ class Input(Tagged):
 
     __slots__ = ()
 
+    @property
+    def size(self) -> int:
+        """The length of all the text in it."""
+        return _text_length(self)
+
+
+def _text_length(value: object) -> int:
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, Tagged):
+        value = [getattr(value, name) for name in value.__match_args__]  # type: ignore[attr-defined]
+    return sum(map(_text_length, value)) if isinstance(value, tuple | list) else 0
+
 
 @frozen
 class UserInput(Input):
@@ -84,7 +97,7 @@ class ItemInput(Input):
     """A message that goes into history as it is, with no user behind it."""
 
     tag = "response_item"
-    item: ResponseItem
+    item: Message
 
 
 @frozen

@@ -82,6 +82,10 @@ class MailReceived(Record):
     parent_turn_id: str | None = None
     root_turn_id: str | None = None
 
+    @property
+    def input(self) -> Mail:
+        return self.mail
+
 
 @frozen
 class InputDelivered(Record):

@@ -24,7 +24,7 @@ class Keep(enum.Enum):
     KEEP = enum.auto()
 
 
-Clearable: TypeAlias = str | Keep | None
+DEFAULT_MAX_STEPS = 1000
 
 
 @frozen
@@ -56,11 +56,14 @@ class ThreadSettingsOverrides:
     approvals_reviewer: ApprovalsReviewer | None = None
     sandbox_policy: SandboxPolicy | None = None
     model: str | None = None
-    effort: Clearable = Keep.KEEP
+    effort: str | Keep | None = Keep.KEEP
     summary: ReasoningSummary | None = None
-    service_tier: Clearable = Keep.KEEP
+    service_tier: str | Keep | None = Keep.KEEP
     collaboration_mode: CollaborationMode | None = None
     personality: str | None = None
+    instructions: str | None = None
+    max_steps: int | None = None
+    token_budget: int | Keep | None = Keep.KEEP
 
 
 NO_OVERRIDES = ThreadSettingsOverrides()
@@ -78,6 +81,9 @@ class Settings:
     summary: ReasoningSummary | None = field(default=None, metadata=wire_name("reasoning_summary"))
     service_tier: str | None = None
     personality: str | None = None
+    instructions: str = ""
+    max_steps: int = DEFAULT_MAX_STEPS
+    token_budget: int | None = None
 
     @property
     def model(self) -> str:
@@ -96,11 +102,17 @@ class Settings:
         }
         if patch.service_tier is None:
             changes["service_tier"] = "default"
+        if patch.token_budget is None:
+            changes["token_budget"] = None
         if patch.collaboration_mode is None:
             changes["collaboration_mode"] = self._patched_mode(patch)
         settings = evolve(self, **changes)
         if not settings.model.strip():
             raise InvalidRequest("model must not be blank")
+        if settings.max_steps < 1:
+            raise InvalidRequest("max_steps must be at least 1")
+        if (settings.token_budget or 0) < 0:
+            raise InvalidRequest("token_budget must not be negative")
         for path in (settings.cwd, *settings.sandbox_policy.writable_roots):
             if not PurePath(path).is_absolute():
                 raise InvalidRequest(f"cwd and writable roots must be absolute paths, not {path!r}")

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from attrs import frozen
 
 from .errors import TurnError
-from .inputs import Content, Input, Mail
+from .inputs import Content, Input, Mail, UserInput
 from .items import Phase, ToolOutput
 from .tagged import Tagged
 from .usage import NO_USAGE, Usage
@@ -31,6 +31,10 @@ class UserMessageItem(TurnItem):
     id: str
     content: tuple[Content, ...]
     client_id: str | None = None
+
+    @property
+    def text(self) -> str:
+        return UserInput(self.content).text
 
 
 @frozen

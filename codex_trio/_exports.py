@@ -1,0 +1,128 @@
+"""The names that the package root offers."""
+
+from .api import open_engine, open_thread
+from .engine.engine import Engine
+from .engine.following import TurnStream
+from .engine.handle import HandleClosed, Thread
+from .engine.options import Limits, ThreadOptions
+from .engine.subscriptions import EventStream, Snapshot
+from .ports import Extension, Service, Stage, ThreadContext, ToolContext
+from .protocol import answers, events, inputs, items, ops, turns
+from .protocol.answers import Abort, Approve, ApproveForSession, Deny
+from .protocol.codec import from_json, to_json
+from .protocol.errors import (
+    CodexError,
+    Fatal,
+    InternalAgentDied,
+    InvalidOutput,
+    InvalidRequest,
+    Lagged,
+    LimitExceeded,
+    ModelError,
+    ReentrantCall,
+    RequestClosed,
+    RolloutDamaged,
+    StoreError,
+    ThreadBusy,
+    ThreadExists,
+    ThreadLocked,
+    ThreadNotFound,
+    ToolError,
+    TurnFailed,
+    TurnInterrupted,
+    TurnNotCompleted,
+    TurnSuspended,
+    UnsupportedFormat,
+    UnsupportedOperation,
+)
+from .protocol.inputs import (
+    Image,
+    LocalImage,
+    Mail,
+    NotSubmitted,
+    Started,
+    Steered,
+    Text,
+    TurnInputRequest,
+)
+from .protocol.settings import (
+    CollaborationMode,
+    ModeSettings,
+    SandboxPolicy,
+    Settings,
+    ThreadSettingsOverrides,
+)
+from .protocol.turns import ThreadEnd, Turn, TurnResult
+from .protocol.usage import Usage
+from .tools import tool
+
+__all__ = [
+    "Abort",
+    "Approve",
+    "ApproveForSession",
+    "CodexError",
+    "CollaborationMode",
+    "Deny",
+    "Engine",
+    "EventStream",
+    "Extension",
+    "Fatal",
+    "HandleClosed",
+    "Image",
+    "InternalAgentDied",
+    "InvalidOutput",
+    "InvalidRequest",
+    "Lagged",
+    "LimitExceeded",
+    "Limits",
+    "LocalImage",
+    "Mail",
+    "ModeSettings",
+    "ModelError",
+    "NotSubmitted",
+    "ReentrantCall",
+    "RequestClosed",
+    "RolloutDamaged",
+    "SandboxPolicy",
+    "Service",
+    "Settings",
+    "Snapshot",
+    "Stage",
+    "Started",
+    "Steered",
+    "StoreError",
+    "Text",
+    "Thread",
+    "ThreadBusy",
+    "ThreadContext",
+    "ThreadEnd",
+    "ThreadExists",
+    "ThreadLocked",
+    "ThreadNotFound",
+    "ThreadOptions",
+    "ThreadSettingsOverrides",
+    "ToolContext",
+    "ToolError",
+    "Turn",
+    "TurnFailed",
+    "TurnInputRequest",
+    "TurnInterrupted",
+    "TurnNotCompleted",
+    "TurnResult",
+    "TurnStream",
+    "TurnSuspended",
+    "UnsupportedFormat",
+    "UnsupportedOperation",
+    "Usage",
+    "answers",
+    "events",
+    "from_json",
+    "inputs",
+    "items",
+    "open_engine",
+    "open_thread",
+    "ops",
+    "to_json",
+    "tool",
+    "turns",
+]

@@ -1,0 +1,78 @@
+"""`open_engine` and `open_thread`: the engine, wired to the real machine."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeVar, Unpack
+
+import trio
+import uuid_utils
+from opentelemetry.trace import TracerProvider, get_tracer
+
+from .engine.engine import Engine, run_engine
+from .engine.handle import Thread
+from .engine.options import ThreadOptions
+from .ports import System, ThreadStore
+from .protocol.errors import InvalidRequest
+from .protocol.items import ResponseItem
+from .protocol.tagged import JsonObject
+from .stores import MemoryStore
+
+T = TypeVar("T")
+
+#: How many plain-function tools of one engine can block at once.
+BLOCKING_CALLS = 256
+
+
+class RealSystem:
+    def __init__(self) -> None:
+        self._limiter = trio.CapacityLimiter(BLOCKING_CALLS)  # The host keeps Trio's default one.
+
+    def new_id(self) -> str:
+        return str(uuid_utils.uuid7())
+
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    async def run_blocking(self, function: Callable[[], T]) -> T:
+        return await trio.to_thread.run_sync(function, limiter=self._limiter)
+
+
+def open_engine(
+    *,
+    store: ThreadStore | None = None,
+    tracer_provider: TracerProvider | None = None,
+    system: System | None = None,
+    **defaults: Unpack[ThreadOptions],
+) -> AbstractAsyncContextManager[Engine]:
+    """An engine for many threads, with `defaults` for their options.
+
+    However the `async with` is left, its threads are torn down in order and waited for. The default
+    store is a new `MemoryStore`.
+    """
+    tracer = get_tracer("codex_trio", tracer_provider=tracer_provider)
+    return run_engine(
+        MemoryStore() if store is None else store, system or RealSystem(), tracer, defaults
+    )
+
+
+@asynccontextmanager
+async def open_thread(
+    *,
+    resume: str | None = None,
+    id: str | None = None,
+    history: Iterable[ResponseItem] = (),
+    metadata: JsonObject | None = None,
+    store: ThreadStore | None = None,
+    tracer_provider: TracerProvider | None = None,
+    system: System | None = None,
+    **options: Unpack[ThreadOptions],
+) -> AsyncIterator[Thread]:
+    """An engine with one thread: a new one, or the stored thread `resume`."""
+    if resume is not None and (id is not None or history or metadata):
+        raise InvalidRequest("id, history and metadata are for a new thread, not with resume")
+    async with open_engine(store=store, tracer_provider=tracer_provider, system=system) as engine:
+        if resume is None:
+            yield await engine.start_thread(id=id, history=history, metadata=metadata, **options)
+        else:
+            yield await engine.resume_thread(resume, **options)

@@ -1,0 +1,93 @@
+"""The submission loop: the only reader of a thread's queue."""
+
+from attrs import frozen
+from opentelemetry.trace import Tracer
+
+from ..protocol import events, ops, trace
+from ..protocol.answers import Abort, ApproveWithRule
+from ..protocol.errors import CodexError, UnsupportedOperation
+from .bus import Bus
+from .jobs import logger
+from .routing import Router
+from .services import Services
+from .slot import Slot
+from .submissions import SubmissionQueue
+from .teardown import Teardown
+from .tracing import TraceLog, dispatch_span
+from .waiters import Waiters
+
+
+@frozen(kw_only=True)
+class Loop:
+    queue: SubmissionQueue
+    slot: Slot
+    router: Router
+    waiters: Waiters
+    services: Services
+    teardown: Teardown
+    bus: Bus
+    log: TraceLog
+    tracer: Tracer
+
+    async def run(self) -> None:
+        """Dispatch in order, one at a time, until the queue is closed and empty."""
+        while (submission := await self.queue.receive()) is not None:
+            await self.slot.settled()
+            self.log(trace.Dispatched, submission)
+            with dispatch_span(self.tracer, submission):
+                try:
+                    self.queue.reply(await self._dispatch(submission))
+                except CodexError as error:
+                    self._fail(submission, error)
+
+    async def _dispatch(self, submission: ops.Submission) -> object:
+        match op := submission.op:
+            case ops.TurnInput():
+                await self.router.route(submission, op)
+            case ops.Interrupt():
+                return await self.slot.stop("interrupted", op.expected_turn_id)
+            case ops.AnswerOp():
+                return await self._answer(submission, op)
+            case ops.ThreadSettings():
+                return await self.router.update_settings(submission.id, op.thread_settings)
+            case ops.InterAgentCommunication():
+                await self.router.post(submission, op.communication)
+            case ops.Shutdown():
+                await self.teardown.run(shutdown_id=submission.id)
+            case ops.UnknownOp():
+                logger.debug("ignoring the unknown Op %r", op.type)
+            case _:
+                await self._delegate(submission)
+        return None
+
+    async def _answer(self, submission: ops.Submission, op: ops.AnswerOp) -> bool:
+        if not self.waiters.is_stale(op):
+            match op:
+                case ops.ExecApproval(decision=Abort()) | ops.PatchApproval(decision=Abort()):
+                    return await self.slot.stop("interrupted")
+                case ops.ExecApproval(decision=ApproveWithRule()):
+                    await self._store_rule(submission, op)
+            if self.waiters.resolve(op):
+                return True
+            if isinstance(op, ops.ResolveElicitation) and self.services.handler_of(op):
+                await self._delegate(submission)
+                return True
+        logger.info("dropping %s: no request is waiting for it", op.tag)
+        return False
+
+    async def _store_rule(self, submission: ops.Submission, op: ops.ExecApproval) -> None:
+        try:
+            await self._delegate(submission)
+        except CodexError as error:
+            self.bus.warn(f"The rule was not stored: {error}", op.turn_id or op.id)
+
+    async def _delegate(self, submission: ops.Submission) -> None:
+        if (service := self.services.handler_of(submission.op)) is None:
+            raise UnsupportedOperation(f"{submission.op.tag} is unsupported in this thread")
+        await self.services.handle(service, submission)
+
+    def _fail(self, submission: ops.Submission, error: CodexError) -> None:
+        # An `Error` event changes the status, so input that has a reply slot fails only there.
+        if submission.reply is None or not isinstance(submission.op, ops.TurnInput):
+            self.bus.emit(submission.id, events.Error(str(error), error.info))
+        self.queue.reply(error)

@@ -1,0 +1,99 @@
+"""A thread's services: each started on first use, and stopped at its stage."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import trio
+
+from ..ports import RunningService, Service, Stage, ThreadContext
+from ..protocol.errors import CodexError, Fatal, InternalAgentDied, InvalidRequest
+from ..protocol.ops import Op, Submission
+from .bus import Bus
+from .jobs import Job, Jobs, describe, first_leaf, interruptible, logger
+
+
+class _Launch(trio.TaskStatus[RunningService]):
+    """One run of a service."""
+
+    job: Job
+
+    def __init__(self) -> None:
+        self.running: Any = None
+        self.problem: str | None = None
+        self.decided = trio.Event()
+
+    def started(self, value: RunningService | None = None) -> None:
+        self.running = value
+        self.decided.set()
+
+
+class Services:
+    def __init__(
+        self,
+        services: Sequence[Service],
+        thread: ThreadContext,
+        jobs: Jobs,
+        bus: Bus,
+        deadline: float,
+    ) -> None:
+        self._services = services
+        self._thread = thread
+        self._jobs = jobs
+        self._bus = bus
+        self._deadline = deadline
+        self._launches: dict[int, _Launch] = {}
+        self._stopped_through = 0
+
+    def handler_of(self, op: Op) -> Service | None:
+        return next((service for service in self._services if type(op) in service.ops), None)
+
+    async def handle(self, service: Service, submission: Submission) -> None:
+        async def start_and_handle() -> None:
+            running: RunningService = await self.running(service)
+            await running.handle(submission)
+
+        try:
+            await self._jobs.call(f"{_name(service)}.handle", start_and_handle, self._deadline)
+        except CodexError:
+            raise
+        except Exception as error:
+            logger.exception("%s failed on %s", _name(service), submission.op.tag)
+            raise Fatal(f"{_name(service)} failed: {describe(error)}") from error
+
+    async def running(self, wanted: object) -> Any:
+        service = next((service for service in self._services if service is wanted), None)
+        if service is None:
+            raise InvalidRequest(f"{_name(wanted)} is not among this thread's services")
+        if service.stage <= self._stopped_through:
+            raise InternalAgentDied("the thread is closing")
+        if (launch := self._launches.get(id(service))) is None:
+            launch = self._launches[id(service)] = _Launch()
+            launch.job = self._jobs.start(_name(service), partial(self._serve, service, launch))
+        await launch.decided.wait()
+        if launch.problem is not None:
+            raise Fatal(f"{_name(service)} {launch.problem}")
+        return launch.running
+
+    async def _serve(self, service: Service, launch: _Launch) -> None:
+        try:
+            await interruptible(partial(service.serve, self._thread, task_status=launch))
+        except* Exception as group:
+            logger.exception("%s failed", _name(service))
+            launch.problem = f"failed: {describe(first_leaf(group))}"
+            self._bus.warn(f"{_name(service)} {launch.problem}")
+        finally:
+            launch.problem = launch.problem or "has stopped"
+            launch.decided.set()
+            del self._launches[id(service)]  # Its next use starts it again.
+
+    async def stop(self, stage: Stage) -> None:
+        self._stopped_through = stage
+        for service in self._services:
+            launch = self._launches.get(id(service))
+            if launch and service.stage == stage and not await launch.job.stop(self._deadline):
+                self._bus.warn(f"{_name(service)} ignored cancellation, and is still running")
+
+
+def _name(service: object) -> str:
+    return type(service).__name__

@@ -1,0 +1,232 @@
+"""One loaded thread: its parts, and the supervisor that they run under.
+
+supervisor                  shielded, so that teardown keeps its order when the host is cancelled
+├─ the submission loop
+├─ the turn, and under it the model request and a task for each call
+├─ services and hooks
+└─ the rollout writer       stopped last
+"""
+
+from collections.abc import Callable
+
+import trio
+from opentelemetry.trace import Tracer
+
+from ..ports import Resources, Rollout, System
+from ..protocol import events, trace
+from ..protocol.codec import checked_copy
+from ..protocol.errors import InternalAgentDied
+from ..protocol.items import Message
+from ..protocol.ops import Op
+from ..protocol.settings import Settings
+from ..protocol.turns import AgentStatus, ThreadEnd
+from ..rollout import ThreadState
+from .bus import Bus, check_not_reserved
+from .hooks import Hooks
+from .jobs import Jobs, first_leaf, logger
+from .journal import Journal
+from .loop import Loop
+from .options import Equipment
+from .routing import Router
+from .services import Services
+from .slot import Slot
+from .submissions import SubmissionQueue
+from .tasks.call_context import CallHost
+from .tasks.calls import Toolbox
+from .tasks.regular import RegularTask
+from .tasks.step import Sampler
+from .teardown import Teardown
+from .tracing import TraceLog
+from .waiters import Waiters
+
+
+class Session:
+    def __init__(
+        self,
+        state: ThreadState,
+        rollout: Rollout,
+        equipment: Equipment,
+        *,
+        resumed: bool,
+        resources: Resources,
+        system: System,
+        tracer: Tracer,
+    ) -> None:
+        self.id = state.created.thread_id
+        self.state = state
+        self.ready = trio.Event()
+        self.closed = trio.Event()
+        self.end: ThreadEnd | None = None
+        self.failure: BaseException | None = None
+        self.limits = limits = equipment.limits
+        self._resumed = resumed
+        self._tracer = tracer
+
+        inside = _Inside(self, equipment.context)
+        self._log = log = TraceLog(self.id, equipment.trace)
+        self.queue = queue = SubmissionQueue(system, limits, log)
+        self.jobs = jobs = Jobs(limits.grace_period, self._crash)
+        self.journal = journal = Journal(
+            state, rollout, exists=resumed, limits=limits, log=log, warn=self._warn
+        )
+        self.bus: Bus = Bus(_stored_status(state), journal.append, log, limits.reader_lag_bytes)
+        bus = self.bus
+        self.waiters = waiters = Waiters(bus, journal)
+        self._hooks = hooks = Hooks(
+            equipment.extensions, inside, jobs, bus, log, limits.hook_deadline
+        )
+        self._services = Services(equipment.services, inside, jobs, bus, limits.service_deadline)
+        host = CallHost(
+            context=equipment.context,
+            waiters=waiters,
+            services=self._services,
+            resources=resources,
+            system=system,
+        )
+        sampler = Sampler(
+            model=equipment.model,
+            toolbox=Toolbox(
+                tools=equipment.tools_by_name(), host=host, journal=journal, limits=limits, log=log
+            ),
+            resources=resources,
+            system=system,
+            limits=limits,
+            log=log,
+        )
+        self.slot = Slot(
+            task=RegularTask(sampler, hooks, limits),
+            equipment=equipment,
+            journal=journal,
+            bus=bus,
+            waiters=waiters,
+            hooks=hooks,
+            jobs=jobs,
+            system=system,
+            tracer=tracer,
+        )
+        self.router = Router(
+            slot=self.slot,
+            journal=journal,
+            bus=bus,
+            hooks=hooks,
+            jobs=jobs,
+            system=system,
+            limits=limits,
+            reply=queue.reply,
+        )
+
+    @property
+    def configured(self) -> events.SessionConfigured:
+        settings = self.state.settings
+        return events.SessionConfigured(
+            self.id, self.id, settings.model, settings.cwd, settings.approval_policy
+        )
+
+    async def supervise(self, on_closed: Callable[[], object]) -> None:
+        """Run the thread to its end. Returns once even its stragglers are gone."""
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as self.jobs.nursery:
+                teardown = Teardown(
+                    queue=self.queue,
+                    slot=self.slot,
+                    services=self._services,
+                    hooks=self._hooks,
+                    journal=self.journal,
+                    writer=self.jobs.start("writer", self.journal.write_until_cancelled),
+                    bus=self.bus,
+                    flush_deadline=self.limits.flush_deadline,
+                )
+                try:
+                    await self._serve(teardown)
+                except Exception as error:
+                    self._crash(first_leaf(error))
+                    self.queue.reply(InternalAgentDied("the thread has crashed"))
+                try:
+                    await teardown.run()
+                except Exception as error:
+                    self._crash(first_leaf(error))
+                self._finish(teardown)
+                on_closed()
+
+    async def _serve(self, teardown: Teardown) -> None:
+        self._log(trace.Opened, self._resumed)
+        await self._hooks.call("on_thread_start")
+        if self._resumed:
+            await self._hooks.call("on_thread_resume")
+        self.bus.emit("", self.configured)
+        self.ready.set()
+        await Loop(
+            queue=self.queue,
+            slot=self.slot,
+            router=self.router,
+            waiters=self.waiters,
+            services=self._services,
+            teardown=teardown,
+            bus=self.bus,
+            log=self._log,
+            tracer=self._tracer,
+        ).run()
+
+    def _finish(self, teardown: Teardown) -> None:
+        unsaved = self.journal.unsaved
+        if isinstance(self.failure, Exception):
+            self.end = ThreadEnd("crashed", unsaved)
+        else:
+            self.end = ThreadEnd("shutdown" if teardown.was_shutdown else "closed", unsaved)
+        self._log(trace.Closed, self.end)
+        self._log.close()
+        self.bus.close()
+        self.jobs.nursery.cancel_scope.cancel()  # In case teardown itself crashed.
+        self.ready.set()
+        self.closed.set()
+
+    def _warn(self, message: str) -> None:
+        self.bus.warn(message)
+
+    def _crash(self, error: BaseException) -> None:
+        """Ctrl-C landed in the host's code, or ours has a bug. Either way, tear down in order."""
+        if isinstance(error, Exception):
+            logger.error("thread %s crashed", self.id, exc_info=error)
+        self.failure = self.failure or error
+        self.queue.abandon()
+
+
+def _stored_status(state: ThreadState) -> AgentStatus:
+    last = state.ended_turns[-1].status if state.ended_turns and not state.open_turn else None
+    return AgentStatus("interrupted" if last == "interrupted" else "pending_init")
+
+
+class _Inside:
+    """The `ThreadContext` that extensions and services are given."""
+
+    def __init__(self, session: Session, context: object) -> None:
+        self.id = session.id
+        self.context = context
+        self._session = session
+
+    @property
+    def settings(self) -> Settings:
+        return self._session.state.settings
+
+    def emit(self, msg: events.EventMsg, id: str = "") -> None:
+        check_not_reserved(msg)
+        self._session.bus.emit(id, msg)
+
+    def watch(self, observer: Callable[[events.Event], None]) -> None:
+        self._session.bus.observers.append(observer)
+
+    @trio.lowlevel.enable_ki_protection
+    def inject(self, message: Message) -> None:
+        self._session.router.inject(checked_copy(message))
+
+    def inject_if_running(self, message: Message) -> bool:
+        turn = self._session.slot.turn
+        if is_running := turn is not None and turn.is_open:
+            self.inject(message)
+        return is_running
+
+    async def submit(self, op: Op) -> str:
+        queue = self._session.queue
+        submission = queue.wrap(op)
+        await queue.send(queue.own_sender, submission)
+        return submission.id

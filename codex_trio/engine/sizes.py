@@ -1,0 +1,39 @@
+"""Rough sizes in bytes, for the limits on what may pile up."""
+
+from typing import Any
+
+from ..protocol import events, records
+from ..protocol.errors import LimitExceeded
+from ..protocol.inputs import Input
+from ..rollout import Backlog
+from .options import Limits
+
+OVERHEAD = 256
+
+
+def size_of(value: records.Record | events.EventMsg) -> int:
+    """Counts what a queue alone keeps alive, or input, which can be refused.
+
+    Other content is shared with the thread's history.
+    """
+    match value:
+        case events.TextDelta():
+            return OVERHEAD + len(value.delta)
+        case events.ExecCommandOutputDelta():
+            return OVERHEAD + len(value.chunk)
+        case events.ExecCommandEnd():
+            return OVERHEAD + len(value.aggregated_output)
+        case events.ToolProgress() | events.Warning():
+            return OVERHEAD + len(value.message)
+        case records.InputAccepted() | records.MailReceived():
+            return OVERHEAD + value.input.size
+    return OVERHEAD
+
+
+def check_room(what: str, waiting: Backlog[Any], new: Input, limits: Limits) -> None:
+    """Raise `LimitExceeded` unless `new` fits beside what is waiting."""
+    if len(waiting) >= limits.waiting_inputs or waiting.size + new.size > limits.waiting_bytes:
+        raise LimitExceeded(
+            f"{what} is full ({limits.waiting_inputs:,} messages or {limits.waiting_bytes:,} "
+            "bytes); send this again once the model has caught up"
+        )

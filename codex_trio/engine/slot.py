@@ -1,0 +1,169 @@
+"""The slot for a thread's one turn, and every way into it and out of it.
+
+    empty --reserve--> reserved --launch--> running --(finish | stop)--> ending --> empty
+
+It has one owner at a time. That is the submission loop, except while a turn that finished by
+itself is ending: then it is that turn's task, and the loop waits in `settled`. So no Op ever
+finds the slot reserved or ending.
+"""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+from opentelemetry.trace import Tracer
+
+from ..ports import System
+from ..protocol import events, records
+from ..protocol.inputs import TurnStartOptions
+from ..protocol.items import Message
+from ..protocol.turns import AbortReason, AgentStatus, Turn
+from .bus import Bus
+from .hooks import Hooks
+from .jobs import Job, Jobs
+from .journal import Journal
+from .mail import lineage_of
+from .options import Equipment
+from .tracing import current_trace_id
+from .turn import ActiveTurn
+from .waiters import Waiters
+
+INTERRUPT_MARKER = Message.of(
+    "user",
+    "<turn_aborted>\nThe previous turn was interrupted before it finished. Any call that it had "
+    "started may have taken effect in part, so check before you repeat one.\n</turn_aborted>",
+)
+
+
+class Slot:
+    def __init__(
+        self,
+        *,
+        task: Callable[[ActiveTurn], Awaitable[None]],
+        equipment: Equipment,
+        journal: Journal,
+        bus: Bus,
+        waiters: Waiters,
+        hooks: Hooks,
+        jobs: Jobs,
+        system: System,
+        tracer: Tracer,
+    ) -> None:
+        self.turn: ActiveTurn | None = None
+        self._task = task
+        self._marker = INTERRUPT_MARKER if equipment.interrupt_marker else None
+        self._grace_period = equipment.limits.grace_period
+        self._journal = journal
+        self._state = journal.state
+        self._bus = bus
+        self._waiters = waiters
+        self._hooks = hooks
+        self._jobs = jobs
+        self._system = system
+        self._tracer = tracer
+        self._job: Job | None = None
+        self._ending: trio.Event | None = None
+        self._orphan: events.TerminalEvent | None = None
+        self._takes_mail = True
+
+    async def settled(self) -> None:
+        while self._ending is not None:
+            await self._ending.wait()
+
+    # In
+
+    def reserve(self, turn_id: str, options: TurnStartOptions) -> ActiveTurn:
+        if self._state.open_turn is not None:  # Its worker died (G1).
+            self._orphan = self._pen().conclude("interrupted", self._marker)
+        self._journal.append(records.TurnOpened(turn_id, self._system.now_ms(), options=options))
+        self.turn = self._pen()
+        return self.turn
+
+    def _pen(self) -> ActiveTurn:
+        assert self._state.open_turn is not None
+        return ActiveTurn(self._state.open_turn, self._journal, self._bus, self._system)
+
+    async def launch(self, turn: ActiveTurn, *, has_message: bool) -> None:
+        if self._orphan is not None:
+            await self._save_ending(self._orphan.turn_id)
+            self._bus.emit(self._orphan.turn_id, self._orphan)
+            self._orphan = None
+        await self._hooks.call("on_turn_start", turn.id)
+        turn.emit(
+            events.TurnStarted(
+                turn.id,
+                current_trace_id(),
+                turn.opened.started_at_ms // 1000,
+                collaboration_mode_kind=turn.settings.collaboration_mode.mode,
+            )
+        )
+        # Here rather than in the task, so that no interrupt can come before the prompt.
+        turn.deliver(with_mail=not has_message)
+        self._journal.flush_soon()
+        job = self._job = self._jobs.start("turn", lambda: self._run(turn, job))
+
+    async def start_for_mail(self, turn_id: str | None = None) -> None:
+        """The scheduler: trigger mail starts a turn if the slot is empty (MAIL-3)."""
+        if self._takes_mail and self.turn is None and self._state.has_trigger_mail:
+            turn = self.reserve(turn_id or self._system.new_id(), lineage_of(self._state.mailbox))
+            await self.launch(turn, has_message=False)
+
+    def seal(self) -> None:
+        """The thread is closing: mail starts no more turns."""
+        self._takes_mail = False
+
+    # Out
+
+    async def _run(self, turn: ActiveTurn, job: Job) -> None:
+        with self._tracer.start_as_current_span("session_task.turn"):
+            await self._task(turn)
+        # No checkpoint since the task's last look at its input, so no steer came between (G3).
+        if not job.scope.cancel_called:
+            self._ending = ending = trio.Event()
+            try:
+                await self._end(turn, None)
+            finally:
+                self._ending = None
+                ending.set()
+
+    async def stop(self, reason: AbortReason, expected_turn_id: str | None = None) -> bool:
+        """Stop the running turn and see it to its end. Returns whether there was one."""
+        await self.settled()
+        turn = self.turn
+        if turn is None or expected_turn_id not in (None, turn.id):
+            return False
+        if reason == "interrupted":
+            self._bus.status = AgentStatus("interrupted")  # TASK-11
+        if self._job is not None:
+            await self._job.stop(self._grace_period)
+        await self._end(turn, reason)
+        return True
+
+    async def _end(self, turn: ActiveTurn, aborted: AbortReason | None) -> None:
+        self._waiters.withdraw_all()
+        terminal = turn.conclude(aborted, self._marker if aborted == "interrupted" else None)
+        if not aborted:
+            await self._hooks.call("on_turn_stop", turn.id)
+        await self._save_ending(turn.id)
+
+        self.turn = self._job = None
+        self._bus.emit(turn.id, terminal)
+
+        if aborted:
+            await self._hooks.call("on_turn_abort", turn.id, aborted)
+        elif not self._state.has_trigger_mail:
+            await self._hooks.call("on_thread_idle", "failed" if turn.error else "completed")
+        if aborted in (None, "interrupted"):
+            await self.start_for_mail()
+
+    async def _save_ending(self, turn_id: str) -> None:
+        if not await self._journal.flush():
+            self._bus.warn(f"The end of this turn is not saved: {self._journal.problem}", turn_id)
+
+    # Views
+
+    def turns(self) -> tuple[Turn, ...]:
+        """A turn shows as ended only from its terminal event on (G9)."""
+        ended, opened = self._state.ended_turns, self._state.open_turn
+        if self.turn is not None and not self.turn.is_open:
+            return (*ended[:-1], self.turn.opened.view())
+        return (*ended, opened.view()) if opened else tuple(ended)

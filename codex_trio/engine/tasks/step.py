@@ -1,0 +1,158 @@
+"""A step: one model request, and the tool calls that it makes."""
+
+from typing import Literal
+
+import trio
+from attrs import evolve, field, frozen
+
+from ...ports import (
+    Completion,
+    DeltaKind,
+    EncodedHistory,
+    Model,
+    ModelRequest,
+    Resources,
+    System,
+)
+from ...protocol import events, records, trace
+from ...protocol.codec import checked_copy
+from ...protocol.errors import ModelError
+from ...protocol.items import Call, Message, Reasoning, ResponseItem
+from ...protocol.usage import Usage
+from ..jobs import describe, first_leaf, logger
+from ..options import Limits
+from ..tracing import TraceLog
+from ..turn import ActiveTurn
+from .calls import StepCalls, Toolbox
+
+
+class Step:
+    """Takes the model's output as it arrives, and afterwards says how the step went."""
+
+    def __init__(self, turn: ActiveTurn, calls: StepCalls, system: System, room: int) -> None:
+        self.stream = trio.CancelScope()
+        self.usage: Usage | None = None
+        self.error: ModelError | None = None
+        self.retry_in: float | None = None
+        self.needs_follow_up = False
+        self.answered = False  # After a final answer, mail waits for the next turn (MAIL-8).
+        self._turn = turn
+        self._calls = calls
+        self._system = system
+        self._room = room
+
+    def delta(self, item_id: str, text: str, kind: DeltaKind = "text") -> None:
+        if not self.stream.cancel_called:
+            self._room -= len(text)
+            if self._room < 0:
+                raise ModelError("The model's response is past the limit for one message.")
+            self._turn.stream(item_id, text, kind)
+
+    def item(self, item: ResponseItem) -> None:
+        if self.stream.cancel_called or not self._turn.is_open:
+            return
+        item = self._identified(checked_copy(item))
+        self._turn.record(records.ItemRecorded(item))
+        if isinstance(item, Call):
+            self.needs_follow_up = True
+            self._calls.start(item)
+        elif isinstance(item, Message) and item.phase != "commentary":
+            self.answered = self.answered or bool(item.text.strip())
+        elif self._turn.thread.mailbox:
+            self.needs_follow_up = True
+            self.stream.cancel()  # MAIL-13
+
+    def _identified(self, item: ResponseItem) -> ResponseItem:
+        if isinstance(item, Call):
+            # Some servers reuse call ids, but an answer to one call must never fit another.
+            if item.call_id and item.call_id not in self._turn.thread.call_ids:
+                return item
+            return evolve(item, call_id=f"call_{self._system.new_id().replace('-', '')}")
+        if not isinstance(item, Message | Reasoning):
+            raise ModelError(f"A model cannot answer with {item.tag}.")
+        if item.id:
+            return item
+        streamed = self._turn.streaming_id(of_message=isinstance(item, Message))
+        return evolve(item, id=streamed or self._system.new_id())
+
+
+@frozen(kw_only=True)
+class Sampler:
+    model: Model
+    toolbox: Toolbox
+    resources: Resources
+    system: System
+    limits: Limits
+    log: TraceLog
+    encoded: EncodedHistory = field(factory=EncodedHistory)
+
+    async def take_step(self, turn: ActiveTurn, failures: int) -> Step:
+        """Calls that a broken response had made still finish, so that none has to run again."""
+        async with trio.open_nursery() as nursery:
+            calls = StepCalls(self.toolbox, turn, nursery)
+            step = Step(turn, calls, self.system, self.limits.message_bytes)
+            await self._sample(turn, step, failures)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        turn.end_step()
+        if step.usage is not None:
+            turn.emit(events.TokenCount(events.TokenUsageInfo(turn.thread.usage, step.usage)))
+        if calls.unsaved is not None:
+            raise calls.unsaved
+        return step
+
+    async def _sample(self, turn: ActiveTurn, step: Step, failures: int) -> None:
+        outcome: Literal["completed", "continued", "retrying", "failed", "cut_short", "cancelled"]
+        outcome = "cancelled"
+        self.log(trace.ModelRequested, turn.id, turn.settings.model)
+        try:
+            with step.stream, turn.busy_with(f"model {turn.settings.model}"):
+                completion = await self.model.respond(self._request(turn, failures), step)
+                _complete(turn, step, completion)
+            if step.stream.cancel_called:
+                outcome = "cut_short"
+            else:
+                outcome = "completed" if completion.end_turn else "continued"
+        except* Exception as group:
+            step.error = _model_error(first_leaf(group))
+            if failures < self.limits.model_retries:
+                step.retry_in = step.error.retry_in
+            outcome = "failed" if step.retry_in is None else "retrying"
+        finally:
+            step.stream.cancel()  # A model that kept hold of `step` can add nothing to it.
+            self.log(trace.ModelEnded, turn.id, outcome)
+
+        if step.error is None or step.retry_in is None:
+            turn.keep_partial_items()
+        else:
+            message = f"Retrying the model request (retry {failures + 1})"
+            dropped = turn.drop_partial_items()
+            turn.emit(events.StreamError(message, step.error.info, str(step.error), dropped))
+
+    def _request(self, turn: ActiveTurn, failures: int) -> ModelRequest:
+        return ModelRequest(
+            thread_id=turn.thread.created.thread_id,
+            turn_id=turn.id,
+            settings=turn.settings,
+            instructions=turn.settings.instructions,
+            input=turn.thread.history,
+            tools=self.toolbox.specs,
+            output_schema=turn.opened.options.final_output_json_schema,
+            client_metadata=turn.client_metadata,
+            attempt=failures,
+            resources=self.resources,
+            encoded=self.encoded,
+        )
+
+
+def _complete(turn: ActiveTurn, step: Step, completion: Completion) -> None:
+    step.needs_follow_up |= not completion.end_turn
+    if completion.usage is not None:
+        step.usage = completion.usage
+        turn.record(records.UsageRecorded(completion.usage))
+
+
+def _model_error(error: BaseException) -> ModelError:
+    if isinstance(error, ModelError):
+        return error
+    logger.error("the model failed", exc_info=error)
+    return ModelError(f"The model failed: {describe(error)}")

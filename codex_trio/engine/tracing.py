@@ -1,0 +1,73 @@
+"""Two kinds of tracing: OpenTelemetry spans, and the entries for a `trace=` callback."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from ..protocol import ops
+from ..protocol.inputs import TraceCarrier
+from ..protocol.trace import TraceEntry
+from .jobs import logger
+
+_W3C = TraceContextTextMapPropagator()
+
+
+class TraceLog:
+    def __init__(self, thread_id: str, callback: Callable[[TraceEntry], object] | None) -> None:
+        self._thread_id = thread_id
+        self._callback = callback
+
+    def __call__(self, entry: Callable[..., TraceEntry], *fields: object) -> None:
+        """Report `entry(thread_id, *fields)`. It is not even built if nobody listens."""
+        if self._callback is not None:
+            try:
+                self._callback(entry(self._thread_id, *fields))
+            except Exception:
+                logger.exception("the trace callback failed, and will not be called again")
+                self._callback = None
+
+    def close(self) -> None:
+        self._callback = None
+
+
+def current_carrier() -> TraceCarrier | None:
+    headers: dict[str, str] = {}
+    _W3C.inject(headers)
+    return TraceCarrier(**headers) if headers else None
+
+
+def current_trace_id() -> str | None:
+    context = trace.get_current_span().get_span_context()
+    return trace.format_trace_id(context.trace_id) if context.is_valid else None
+
+
+def annotate(key: str, value: int) -> None:
+    trace.get_current_span().set_attribute(key, value)
+
+
+def dispatch_span(
+    tracer: trace.Tracer, submission: ops.Submission
+) -> AbstractContextManager[trace.Span]:
+    kind = submission.op.tag or "unknown"
+    is_audio = isinstance(submission.op, ops.RealtimeConversationAudio)
+    attributes = {
+        "submission.id": submission.id,
+        "codex.op": kind,
+        "level": "debug" if is_audio else "info",
+    }
+    return tracer.start_as_current_span(
+        f"op.dispatch.{kind}", _parent(submission.trace), attributes=attributes
+    )
+
+
+def _parent(carrier: TraceCarrier | None) -> Context:
+    if carrier is None:
+        return Context()
+    headers = {"traceparent": carrier.traceparent or "", "tracestate": carrier.tracestate or ""}
+    context = _W3C.extract(headers, Context())
+    if not trace.get_current_span(context).get_span_context().is_valid:
+        logger.warning("ignoring the invalid trace carrier %r", carrier)
+    return context

@@ -1,0 +1,114 @@
+"""Reading a thread. None of this waits, and all of it still works after the thread has ended."""
+
+from attrs import frozen
+
+from ..protocol.events import Event, Request
+from ..protocol.items import ResponseItem
+from ..protocol.settings import Settings
+from ..protocol.tagged import JsonObject
+from ..protocol.turns import AgentStatus, Turn
+from ..protocol.usage import Usage
+from .session import Session
+from .subscriptions import EventStream, Snapshot
+
+
+@frozen
+class ThreadStatistics:
+    """The depth of each thing that can pile up."""
+
+    queued_ops: int
+    open_handles: int
+    pending_inputs: int
+    waiting_mail: int
+    open_requests: int
+    subscriptions: int
+    unsaved_records: int
+
+
+class ThreadView:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __repr__(self) -> str:
+        return f"<Thread {self.id} {self.status.state}>"
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    @property
+    def metadata(self) -> JsonObject:
+        return self._session.state.created.metadata
+
+    @property
+    def status(self) -> AgentStatus:
+        return self._session.bus.status
+
+    @property
+    def settings(self) -> Settings:
+        """What the next turn will use."""
+        return self._session.state.settings
+
+    @property
+    def active_turn(self) -> Turn | None:
+        """The turn that is running here: set from its start until its terminal event."""
+        turn = self._session.slot.turn
+        return turn.opened.view() if turn else None
+
+    @property
+    def unfinished_turn(self) -> Turn | None:
+        """A turn whose worker died. The next turn closes it as interrupted."""
+        opened = self._session.state.open_turn
+        return opened.view() if opened and self._session.slot.turn is None else None
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return self._session.slot.turns()
+
+    @property
+    def history(self) -> tuple[ResponseItem, ...]:
+        """What the model is sent. Each call in it has its output."""
+        return self._session.state.history
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        """The requests that await an answer, oldest first."""
+        return self._session.waiters.requests
+
+    @property
+    def usage(self) -> Usage:
+        return self._session.state.usage
+
+    def statistics(self) -> ThreadStatistics:
+        session = self._session
+        opened = session.state.open_turn
+        return ThreadStatistics(
+            queued_ops=session.queue.depth,
+            open_handles=session.queue.open_handles,
+            pending_inputs=len(opened.pending) if opened else 0,
+            waiting_mail=len(session.state.mailbox),
+            open_requests=len(self.requests),
+            subscriptions=len(session.bus.subscriptions),
+            unsaved_records=session.journal.unsaved,
+        )
+
+    def events(self) -> EventStream:
+        """Subscribe, as a context manager: `SessionConfigured`, open requests, then what follows.
+
+        The stream ends with the thread. `stream.snapshot` has what came before.
+        """
+        turn = self._session.slot.turn
+        stream = self._session.bus.subscribe(EventStream, self._opening())
+        stream.snapshot = Snapshot(self.turns, turn.partial_text if turn else {})
+        return stream
+
+    def _opening(self) -> list[Event]:
+        asked = (Event(request.turn_id, request) for request in self.requests)
+        return [Event("", self._session.configured), *asked]
+
+    def _is_active(self, turn_id: str) -> bool:
+        turn = self._session.slot.turn
+        return turn is not None and turn.id == turn_id
+
+    def _find_turn(self, turn_id: str) -> Turn | None:
+        return next((turn for turn in reversed(self.turns) if turn.id == turn_id), None)

@@ -1,0 +1,88 @@
+"""Calls that are parked until a client answers."""
+
+from collections.abc import Hashable
+
+import trio
+
+from ..protocol import events, records
+from ..protocol.answers import Answer, Deny
+from ..protocol.codec import to_data
+from ..protocol.errors import InvalidRequest, RequestClosed
+from ..protocol.ops import AnswerOp
+from .bus import Bus
+from .journal import Journal
+from .requests import answer_in, key_of, op_for
+from .turn import ActiveTurn
+
+
+class _Waiter:
+    def __init__(self, request: events.Request) -> None:
+        self.request = request
+        self.answer: Answer | None = None
+        self.closed = trio.Event()
+
+
+class Waiters:
+    def __init__(self, bus: Bus, journal: Journal) -> None:
+        self._bus = bus
+        self._journal = journal
+        self._open: dict[Hashable, _Waiter] = {}
+
+    @property
+    def requests(self) -> tuple[events.Request, ...]:
+        return tuple(waiter.request for waiter in self._open.values())
+
+    async def ask(self, turn: ActiveTurn, request: events.Request) -> Answer:
+        key = key_of(op_for(request, Deny()))  # Refuses a request that nothing could answer.
+        while isinstance(request, events.RequestUserInput) and key in self._open:
+            await self._open[key].closed.wait()  # Questions share the turn's id as their key.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if key in self._open:
+            raise InvalidRequest(f"a request with the key {key} is already open")
+        if not turn.is_open:
+            raise RequestClosed("the turn has ended")
+
+        waiter = self._open[key] = _Waiter(request)
+        self._bus.emit(turn.id, request, records.RequestOpened(request))
+        self._journal.flush_soon()
+        try:
+            await waiter.closed.wait()
+        finally:
+            if not waiter.closed.is_set():
+                self._withdraw(waiter)
+        if waiter.answer is None:
+            raise RequestClosed("the turn has ended")
+        return waiter.answer
+
+    def is_stale(self, op: AnswerOp) -> bool:
+        """Whether `op` was meant for one request only, which is no longer open."""
+        waiter = self._open.get(key_of(op))
+        return op.expected_request_id not in (None, waiter and waiter.request.id)
+
+    def resolve(self, op: AnswerOp) -> bool:
+        """Wake the call that `op` answers. Returns whether there was one."""
+        if self.is_stale(op) or (waiter := self._open.get(key_of(op))) is None:
+            return False
+        request = waiter.request
+        waiter.answer = answer_in(op, request)
+        self._close(waiter)
+        self._bus.emit(
+            request.turn_id,
+            events.RequestAnswered(request.id, request.turn_id, op.by),
+            records.AnswerGiven(request.id, to_data(waiter.answer), op.by),
+        )
+        self._journal.flush_soon()
+        return True
+
+    def withdraw_all(self) -> None:
+        for waiter in list(self._open.values()):
+            self._withdraw(waiter)
+
+    def _withdraw(self, waiter: _Waiter) -> None:
+        self._close(waiter)
+        request = waiter.request
+        self._bus.emit(request.turn_id, events.RequestWithdrawn(request.id, request.turn_id))
+
+    def _close(self, waiter: _Waiter) -> None:
+        del self._open[key_of(waiter.request)]
+        waiter.closed.set()

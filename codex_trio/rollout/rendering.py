@@ -1,0 +1,50 @@
+"""How accepted input appears to the model, and to people."""
+
+from ..protocol.inputs import (
+    Audio,
+    Content,
+    Image,
+    Input,
+    ItemInput,
+    Mail,
+    Mention,
+    Skill,
+    Text,
+    UserInput,
+)
+from ..protocol.items import InputAudio, InputImage, InputText, Message, Part
+from ..protocol.turns import MailItem, TurnItem, UserMessageItem
+
+
+def render(input_id: str, given: Input) -> tuple[Message | None, TurnItem | None]:
+    """The history item and the display item for `given`."""
+    match given:
+        case UserInput() if not given.is_empty:
+            message = Message("user", tuple([_part(content) for content in given.content]))
+            return message, UserMessageItem(input_id, given.content, given.client_id)
+        case Mail():
+            return Message.of("user", _letter(given)), MailItem(input_id, given)
+        case ItemInput():
+            return given.item, None
+    return None, None
+
+
+def _part(content: Content) -> Part:
+    match content:
+        case Text():
+            return InputText(content.text)
+        case Image():
+            return InputImage(content.image_url)
+        case Audio():
+            return InputAudio(content.audio_url)
+        case Skill() | Mention():
+            return InputText(f"[{content.tag}: {content.name}]({content.path})")
+    raise ValueError(f"{content.tag} content cannot enter history")
+
+
+def _letter(mail: Mail) -> str:
+    kind = "NEW_TASK" if mail.trigger_turn else "MESSAGE"
+    return (
+        f"Message Type: {kind}\nTask name: {mail.recipient}\nSender: {mail.author}\n"
+        f"Payload:\n{mail.content}"
+    )

@@ -1,0 +1,130 @@
+"""A model that follows a script."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import trio
+from attrs import field, frozen
+
+from ..ports import Completion, ModelOutput, ModelRequest
+from ..protocol.errors import ErrorCode, ModelError
+from ..protocol.items import FunctionCall, Message, OutputText, Phase, ResponseItem
+from ..protocol.usage import Usage
+
+
+@frozen
+class Say:
+    pieces: tuple[str, ...]
+    phase: Phase | None = None
+    finished: bool = True
+
+
+@frozen
+class CallTool:
+    name: str
+    arguments: str
+
+
+@frozen(eq=False)
+class Pause:
+    """Holds a response open. `reached` is set when it gets here; `release()` lets it go on."""
+
+    reached: trio.Event = field(factory=trio.Event)
+    _released: trio.Event = field(factory=trio.Event)
+
+    def release(self) -> None:
+        self._released.set()
+
+    async def hold(self) -> None:
+        self.reached.set()
+        await self._released.wait()
+
+
+Move: TypeAlias = Say | CallTool | Pause | ResponseItem | Completion | Exception
+Reply: TypeAlias = Move | Sequence[Move]
+Script: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
+
+
+def say(*pieces: str, phase: Phase | None = None, finished: bool = True) -> Say:
+    """A message, streamed in `pieces`. If not `finished`, the next `say` continues it."""
+    return Say(pieces, phase, finished)
+
+
+def call(name: str, /, **arguments: object) -> CallTool:
+    return CallTool(name, json.dumps(arguments))
+
+
+def pause() -> Pause:
+    return Pause()
+
+
+def cut() -> ModelError:
+    """The stream breaks here. The turn retries at once, with the script's next entry."""
+    return ModelError("the stream was cut", "response_stream_disconnected", retry_in=0)
+
+
+def error(message: str = "the model failed", code: ErrorCode = "other") -> ModelError:
+    """The request fails for good."""
+    return ModelError(message, code)
+
+
+class ScriptedModel:
+    """Answers each request with the next entry of `script`, or with `script(request)`.
+
+    An entry is one move or a list of them: `say`, `call`, `pause`, `cut`, `error`, any history
+    item, or a `Completion`. Each response costs `usage`, and each request is kept in `requests`.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Reply] | Script,
+        *,
+        name: str = "scripted",
+        usage: Usage = Usage(input_tokens=10, output_tokens=5, total_tokens=15),  # noqa: B008
+    ) -> None:
+        self.name = name
+        self.requests: list[ModelRequest] = []
+        self._usage = usage
+        self._script = script if callable(script) else _in_order(script)
+
+    async def respond(self, request: ModelRequest, output: ModelOutput) -> Completion:
+        self.requests.append(request)
+        number = len(self.requests)
+        reply = self._script(request)
+        if inspect.isawaitable(reply):
+            reply = await reply
+
+        message_id, said = "", list[str]()
+        for index, move in enumerate(reply if isinstance(reply, Sequence) else [reply]):
+            await trio.lowlevel.checkpoint()
+            match move:
+                case Say():
+                    message_id = message_id if said else f"msg_{number}_{index}"
+                    for piece in move.pieces:
+                        output.delta(message_id, piece)
+                    said += move.pieces
+                    if move.finished:
+                        text = (OutputText("".join(said)),)
+                        output.item(Message("assistant", text, message_id, move.phase))
+                        said.clear()
+                case CallTool():
+                    output.item(FunctionCall(f"call_{number}_{index}", move.name, move.arguments))
+                case Pause():
+                    await move.hold()
+                case ResponseItem():
+                    output.item(move)
+                case Completion():
+                    return move
+                case Exception():
+                    raise move
+                case _:
+                    raise ModelError(f"{move!r} is not a move; for text, use say()")
+        await trio.lowlevel.checkpoint()
+        return Completion(self._usage)
+
+
+def _in_order(script: Iterable[Reply]) -> Script:
+    replies = iter(script)
+    return lambda request: next(replies, error("the script has no entry for this request"))
