@@ -95,19 +95,13 @@ class Endpoint:
         try:
             with trio.move_on_after(self._idle_timeout) as idle:
                 response = await client.send(message, stream=True)
-                async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+                async with _body_of(response) as chunks:
                     if not _is_event_stream(response):
                         body = await _read_error(chunks)
                         raise service_failure(body, response.status_code, response.headers)
                     completion = await self._read_events(chunks, read, idle)
-                    # Only a connection whose body was read to its end can be used again.
-                    idle.relative_deadline = LINGER
-                    async for _ in chunks:
-                        pass
         except httpx2.RequestError as error:
-            if completion is None:
-                answered = response is not None
-                raise transport_failure(error, answered=answered, attempt=attempt) from None
+            raise transport_failure(error, answered=response is not None, attempt=attempt) from None
         if completion is None:
             problem = f"sent no event for {self._idle_timeout:g} s"
             raise cut_short(problem, fix="try again, or raise idle_timeout=")
@@ -181,6 +175,19 @@ class Endpoint:
                 text = re.sub(edge + re.escape(secret) + edge, "[redacted]", text)
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text if len(text) <= MAX_DETAIL_LENGTH else text[:MAX_DETAIL_LENGTH] + "…"
+
+
+@contextlib.asynccontextmanager
+async def _body_of(response: httpx2.Response) -> AsyncIterator[AsyncIterator[bytes]]:
+    chunks = response.aiter_bytes()
+    try:
+        yield chunks
+    finally:
+        # A body that is read to its end frees the connection for reuse. One that does not end is
+        # cancelled, which unlike `aclose` unwinds all of httpx2's nested generators.
+        with trio.move_on_after(LINGER), contextlib.suppress(httpx2.RequestError):
+            async for _ in chunks:
+                pass
 
 
 def _is_event_stream(response: httpx2.Response) -> bool:

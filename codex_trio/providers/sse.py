@@ -1,7 +1,7 @@
 """Server-sent events, split out of a byte stream.
 
-httpx2 has a parser too, but leaving it early strands an async generator that it wraps, and it
-turns every event into text that msgspec would turn back into bytes.
+httpx2 has a parser too, but this runs for every token, and that one builds an object of decoded
+text for each event, where msgspec wants only the bytes.
 """
 
 from .failures import Failure
