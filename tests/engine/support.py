@@ -1,0 +1,127 @@
+"""What the engine's tests share."""
+
+import trio
+
+from codex_trio import Extension, StoreError, events
+from codex_trio.stores import MemoryStore
+
+ENDINGS = (events.TurnComplete, events.TurnAborted)
+
+
+async def until(stream, *kinds):
+    """Read events up to and including the first of one of `kinds`; by default, a turn's ending."""
+    seen = []
+    async for event in stream:
+        seen.append(event)
+        if isinstance(event.msg, kinds or ENDINGS):
+            return seen
+    raise AssertionError(f"the stream ended before {kinds or ENDINGS}, after {names(seen)}")
+
+
+async def expect(stream, *kinds):
+    """The message of the event at which `until` stops."""
+    return (await until(stream, *kinds))[-1].msg
+
+
+def names(seen):
+    return [type(event.msg).__name__ for event in seen]
+
+
+def only(seen, kind):
+    """The messages of one kind among events."""
+    return [event.msg for event in seen if isinstance(event.msg, kind)]
+
+
+class Trace(list):
+    """Collects a thread's trace: `trace=Trace()`."""
+
+    __call__ = list.append
+
+    def __bool__(self):
+        return True
+
+    def of(self, kind):
+        return [entry for entry in self if isinstance(entry, kind)]
+
+
+class Recorder(Extension):
+    """Records each hook call as `(name, *arguments)`.
+
+    `Recorder(on_turn_start=f)` also awaits `f(thread, *arguments)` in that hook.
+    """
+
+    def __init__(self, **actions):
+        self.calls = []
+        for name in vars(Extension):
+            if name.startswith("on_"):
+                setattr(self, name, self._hook(name, actions.pop(name, None)))
+        assert not actions, f"no such hooks: {list(actions)}"
+
+    def _hook(self, name, action):
+        async def hook(thread, *arguments):
+            self.calls.append((name, *arguments))
+            if action is not None:
+                await action(thread, *arguments)
+
+        return hook
+
+    @property
+    def names(self):
+        return [name for name, *_ in self.calls]
+
+
+class Valve:
+    """Lets operations through, unless told to `fail` or `hold` them until `open`."""
+
+    def __init__(self):
+        self.reached = trio.Event()
+        self._is_failing = False
+        self._opened = trio.Event()
+        self._opened.set()
+
+    def fail(self):
+        self.reached, self._is_failing = trio.Event(), True
+
+    def hold(self):
+        self.reached, self._opened = trio.Event(), trio.Event()
+
+    def open(self):
+        self._is_failing = False
+        self._opened.set()
+
+    async def pass_through(self):
+        self.reached.set()
+        await self._opened.wait()
+        if self._is_failing:
+            raise StoreError("the disk is full")
+
+
+class FaultyStore:
+    """A `MemoryStore` with a `Valve` before its `appends`, and one before its `releases`."""
+
+    def __init__(self):
+        self.appends, self.releases = Valve(), Valve()
+        self._store = MemoryStore()
+
+    async def create(self, thread_id):
+        return _FaultyRollout(self, await self._store.create(thread_id))
+
+    async def claim(self, thread_id):
+        rollout, records = await self._store.claim(thread_id)
+        return _FaultyRollout(self, rollout), records
+
+    async def read(self, thread_id):
+        return await self._store.read(thread_id)
+
+
+class _FaultyRollout:
+    def __init__(self, store, rollout):
+        self._store, self._rollout = store, rollout
+
+    async def append(self, records):
+        await self._store.appends.pass_through()
+        await self._rollout.append(records)
+
+    async def release(self):
+        await self._store.releases.pass_through()
+        await self._rollout.release()
