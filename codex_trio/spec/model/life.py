@@ -1,0 +1,344 @@
+"""The life cycles of a thread and of the turn in its slot."""
+
+from collections.abc import Hashable
+
+from .duties import first_owed, fulfil, hook_duty, insist, reply_duty
+from .state import (
+    ANY,
+    DIED,
+    Action,
+    Disk,
+    Duty,
+    Ending,
+    Forbidden,
+    Input,
+    Left,
+    Move,
+    Op,
+    State,
+    Stored,
+    Turn,
+    forbid,
+    has_trigger_mail,
+)
+from .store import hand_back, record, stored_after
+
+# The thread opens
+
+
+def open_thread(state: State, action: Action) -> Move:
+    """Opening starts no turn, whatever is waiting (RECOVER-6)."""
+    if state.phase != "closed":
+        raise Forbidden("G8", "one owner at a time")
+    saved = state.disk.versions[0] if action.value else Stored()
+    life = hook_duty(state, "HOOK-2", "on_thread_start")
+    if action.value:
+        life += hook_duty(state, "HOOK-2", "on_thread_resume")
+    life += (Duty("EVENT-9", Action("configured", "", ANY)),)
+    return State(
+        "open",
+        life=life,
+        left=saved.left,
+        mailbox=saved.mailbox,
+        receipts=saved.receipts,
+        stragglers=state.stragglers,
+        disk=Disk((saved,)),
+        waived=state.waived,
+    ), ("RECOVER-6",) if action.value else ()
+
+
+def configured(state: State, action: Action) -> Move:
+    return fulfil(state._replace(model=action.value), action)
+
+
+# A turn starts
+
+
+def begin(
+    state: State,
+    id: str,
+    kind: str = "regular",
+    input: Input | None = None,
+    schema: Hashable = None,
+) -> State:
+    """Fill the empty slot. A turn that a crash left open is closed first (G1)."""
+    life, left, receipts = state.life, state.left, state.receipts
+    earlier: tuple[Stored, ...] = ()
+    if left and not left.ended:
+        ending = Ending("interrupted", _reportable(left.pending)) if _exact(state) else ANY
+        life += (Duty("G1", Action("ended", left.id, ending), "G1" in state.waived),)
+        receipts = hand_back(receipts, left.pending)
+        earlier = (Stored(Left(left.id, (), left.schema, True), state.mailbox, receipts),)
+    life += hook_duty(state, "HOOK-3", "on_turn_start", id)
+    life += (Duty("TURN-1", Action("started", id, ANY)),)
+    prompt = input is not None and input.kind == "user"
+    turn = Turn(id, kind, state.model, schema, (input,) if input else (), "opening", prompt)
+    earlier += (Stored(Left(id, (), schema), state.mailbox, receipts),)
+    versions, flushing, _, failure, _ = state.disk
+    disk = Disk(versions + earlier, flushing, True, failure)
+    return state._replace(turn=turn, life=life, left=None, receipts=receipts, disk=disk)
+
+
+def schedule(state: State, action: Action) -> Move:
+    if not state.wake:
+        raise Forbidden("MAIL-3", "the scheduler to start a turn only for trigger mail")
+    insist(state.life)
+    return begin(state._replace(wake=False, life=()), action.id), ("MAIL-3", "MAIL-4", "MAIL-10")
+
+
+def started(state: State, action: Action) -> Move:
+    if state.loop and state.loop[0].action == ("applied", action.id, None):
+        insist(state.loop)
+    if state.phase == "closing" and not state.turn:
+        raise Forbidden("CLOSE-1", "no turn to start during teardown")
+    state, rules = fulfil(state, action)
+    turn, rules = state.turn, (*rules, "TASK-1", "TASK-5")
+    assert turn
+    plan = action.value if state.plan is None else state.plan
+    ending = turn.ending if state.waiting and not turn.stop else "unsaved"
+    if not turn.prompt:
+        turn = turn._replace(phase="between", due=bool(state.mailbox), ending=ending)
+        return state._replace(turn=turn, plan=plan), rules
+    life = deliveries(turn.id, turn.pending[:1])
+    turn = turn._replace(phase="prompted", pending=turn.pending[1:], ending=ending)
+    return record(state._replace(turn=turn, plan=plan, life=life)), (*rules, "TURN-10")
+
+
+def deliveries(turn_id: str, inputs: tuple[Input, ...]) -> tuple[Duty, ...]:
+    duties = []
+    for input in inputs:
+        duties.append(Duty("TURN-3", Action("delivered", turn_id, input)))
+        if input.kind == "user":
+            duties.append(Duty("TURN-2", Action("echoed", turn_id, input.client_id)))
+    return tuple(duties)
+
+
+# A turn ends
+
+
+def working(state: State, action: Action) -> Turn:
+    """The turn that an action belongs to, which must have started and not be ending."""
+    turn = state.turn
+    if turn is None or turn.id != action.id or turn.phase == "ending":
+        raise Forbidden("TASK-12", f"no more work for turn {action.id!r}, which is not running")
+    if state.life:
+        insist(state.life)
+    if state.loop and state.loop[0].action.kind == "answered":
+        insist(state.loop[:1])  # An answer is announced before it has any effect.
+    return turn
+
+
+def finish(state: State, action: Action) -> Move:
+    """The last look at waiting input, and closing the turn to steers, as one step (G3)."""
+    turn = working(state, action)
+    if turn.stop == "suspended":
+        return _hand_over(state, turn)
+    if turn.stop:
+        raise Forbidden("TASK-3", f"turn {turn.id!r} to be aborted")
+    insist_on_quiet(turn)
+    rules: tuple[str, ...] = ("TURN-5",)
+    if turn.kind == "regular" and turn.phase != "halted" and not (turn.failed and turn.blocked):
+        if turn.pending:
+            raise Forbidden("TURN-6", f"another step, for {turn.pending[0].text!r}")
+        if turn.phase == "drained":
+            forbid(state, "G3", "a step for the input that was just delivered")
+        if turn.more == "must" or turn.phase == "prompted":
+            raise Forbidden("TURN-5", "another step")
+        if state.mailbox and not turn.final and not turn.failed and turn.phase != "drained":
+            raise Forbidden("MAIL-7", "another step, for the mail")
+        rules += ("TURN-6", "TURN-7", "MAIL-8") if state.mailbox else ("TURN-6", "TURN-7")
+    life = hook_duty(state, "HOOK-3", "on_turn_stop", turn.id)
+    return state._replace(turn=turn._replace(phase="ending", ending="unsaved"), life=life), rules
+
+
+def insist_on_quiet(turn: Turn) -> None:
+    if turn.phase == "streaming":
+        raise Forbidden("TURN-5", "the model's response to end first")
+    if turn.calls:
+        raise Forbidden("TURN-11", f"an output for call {turn.calls[0].id!r} first")
+    if turn.report:
+        raise Forbidden("TURN-13", "on_turn_error and then Error, for the failed request")
+
+
+def stop(state: State, reason: str, op: Op | None) -> State:
+    """Cancel the turn. `op` is handled further once the slot is empty."""
+    turn = state.turn
+    assert turn
+    if turn.stop is None and turn.phase != "ending":
+        turn = turn._replace(stop=reason, ending="unsaved")
+    return state._replace(turn=turn, waiting=op or state.waiting)
+
+
+def ended(state: State, action: Action) -> Move:
+    """The terminal event. The slot empties with it (G1)."""
+    turn = state.turn
+    if turn is None:
+        raise Forbidden("TASK-12", "one terminal event for each turn, and none is running")
+    if turn.id != action.id:
+        state, rules = fulfil(state, action)
+        _insist_on_flush(state, turn)
+        return state, rules
+    insist(state.life)
+    rules = _check_ending(state, turn, action.value)
+    _insist_on_flush(state, turn)
+
+    saved, disk = stored_after(state, turn), state.disk
+    if disk.failure:
+        disk = disk._replace(versions=(*disk.versions, saved))
+    else:
+        disk = Disk((saved,), None if disk.flushing is None else 0)
+    stragglers = state.stragglers
+    if turn.phase == "streaming":
+        stragglers += ((turn.id, None),)
+    wake = state.phase == "open" and turn.stop != "replaced" and has_trigger_mail(state)
+    if turn.stop:
+        life = hook_duty(state, "HOOK-4", "on_turn_abort", turn.id)
+    else:
+        life = () if has_trigger_mail(state) else hook_duty(state, "HOOK-5", "on_thread_idle")
+    state = state._replace(
+        turn=None,
+        life=life,
+        wake=wake,
+        left=saved.left,
+        receipts=saved.receipts,
+        stragglers=stragglers,
+        disk=disk,
+    )
+    if state.mailbox and turn.stop:
+        rules += ("MAIL-11", "MAIL-12")
+    return (_vacated(state) if state.waiting or state.phase == "closing" else state), rules
+
+
+def _check_ending(state: State, turn: Turn, ending: Ending) -> tuple[str, ...]:
+    if turn.stop == "suspended":
+        raise Forbidden("SUSPEND-5", "no terminal event for a suspended turn")
+    if turn.stop:
+        if ending.reason != turn.stop:
+            raise Forbidden("TASK-13", f"TurnAborted({turn.stop})")
+        if turn.requests:
+            forbid(state, "G5", f"request {turn.requests[0].id!r} to be withdrawn first")
+        if turn.calls:
+            forbid(state, "G6", f"an output for call {turn.calls[0].id!r} first")
+        busy = turn.phase == "streaming" or any(id == turn.id for id, _ in state.stragglers)
+        if busy and not ending.stragglers:
+            forbid(state, "G2", "the model request and every tool to be over, or named stragglers")
+    elif turn.phase != "ending":
+        raise Forbidden("TASK-3", f"turn {turn.id!r} to go on, since nothing stopped it")
+    elif ending.reason not in ("completed", "failed"):
+        raise Forbidden("TASK-12", "TurnComplete, since the turn finished first")
+    elif turn.failed is not None and turn.failed != (ending.reason == "failed"):
+        raise Forbidden("EVENT-5", f"TurnComplete with {'an' if turn.failed else 'no'} error")
+    if ending.undelivered != _reportable(turn.pending):
+        forbid(state, "G3", f"undelivered to be {[input.text for input in turn.pending]}")
+    if turn.stop:
+        return ("TASK-8", "TASK-12", "TASK-13", "TURN-9", "HOOK-6", "G1", "G2", "G3", "G9")
+    return ("TASK-6", "TASK-12", "TASK-15", "ROUTE-13", "EVENT-5", "G1", "G3", "G9")
+
+
+def _insist_on_flush(state: State, turn: Turn) -> None:
+    if turn.ending != "saved" and "flush" not in state.waived:
+        forbid(state, "G9", "the terminal record to be flushed first, or a Warning")
+
+
+def _exact(state: State) -> bool:
+    return "G3" not in state.waived
+
+
+def _reportable(inputs: tuple[Input, ...]) -> tuple[Input, ...]:
+    """Bare items are left out: extensions add to them unseen."""
+    return inputs and tuple(input for input in inputs if input.kind != "item")
+
+
+def _vacated(state: State) -> State:
+    """Go on with whatever waited for the slot."""
+    op, state = state.waiting, state._replace(waiting=None)
+    if op is None or op.kind == "shutdown":
+        return _last_duties(state, op)
+    if op.kind == "suspend" and state.wake:  # SUSPEND-9: its successor is suspended instead.
+        return state._replace(waiting=op)
+    answer = {"interrupt": ("true",), "suspend": ("not_active",)}.get(op.kind, ANY)
+    state = state._replace(loop=state.loop + reply_duty(op, "TASK-2", answer))
+    if state.phase == "closing":
+        return _last_duties(state, None)
+    if op.kind in ("compact", "review"):
+        return begin(state._replace(wake=False), op.id, op.kind)
+    if op.kind == "start_or_steer":
+        return begin(state._replace(wake=False), op.id, "regular", op.input, op.schema)
+    return state
+
+
+# The thread ends
+
+
+def close(state: State, action: Action) -> Move:
+    if state.phase != "open":
+        raise Forbidden("CLOSE-5", "one teardown")
+    if action.value == "handles" and (state.queue or state.waiting or first_owed(state.loop)):
+        raise Forbidden("CLOSE-9", "buffered submissions to be handled before teardown")
+    return tear_down(state, None), ("CLOSE-5",)
+
+
+def tear_down(state: State, shutdown: Op | None) -> State:
+    state = _close_queue(state)
+    return stop(state, "interrupted", shutdown) if state.turn else _last_duties(state, shutdown)
+
+
+def _close_queue(state: State) -> State:
+    """Nothing is dispatched or scheduled from here on, and no caller is left waiting (G4)."""
+    failures = tuple(duty for op in state.queue for duty in reply_duty(op, "QUEUE-8", DIED))
+    return state._replace(phase="closing", queue=(), wake=False, loop=state.loop + failures)
+
+
+def _last_duties(state: State, op: Op | None) -> State:
+    idle = ("hook", "", "on_thread_idle")
+    life = tuple(
+        duty._replace(optional=True) if duty.action == idle else duty for duty in state.life
+    )
+    life += hook_duty(state, "CLOSE-6", "on_thread_stop")
+    if op:
+        life += (Duty("CLOSE-2", Action("shutdown_complete", op.id)),)
+        suspended = op.kind == "suspend" and state.left
+        life += reply_duty(op, "SUSPEND-4", ("suspended", suspended.id)) if suspended else ()
+    life += (Duty("CLOSE-7", Action("closed", "", ANY), "closed" in state.waived),)
+    return state._replace(life=life, waiting=None)
+
+
+def release(state: State, action: Action) -> Move:
+    """A suspension has had its first flush, and takes the turn."""
+    turn, op = state.turn, state.waiting
+    if not (turn and op and op.kind == "suspend") or turn.stop or turn.phase == "ending":
+        raise Forbidden("SUSPEND-9", "a running turn to suspend")
+    if turn.ending != "saved" and "flush" not in state.waived:
+        raise Forbidden("SUSPEND-3", "a flush before the turn is cancelled")
+    return stop(_close_queue(state), "suspended", op), ("SUSPEND-3",)
+
+
+def _hand_over(state: State, turn: Turn) -> Move:
+    if turn.phase == "streaming" or any(call.stage == "running" for call in turn.calls):
+        forbid(state, "G2", "the model request and every tool to be over first")
+    state = state._replace(turn=None, left=Left(turn.id, turn.pending, turn.schema))
+    return _last_duties(state, state.waiting), ("SUSPEND-4", "SUSPEND-5")
+
+
+def shutdown_complete(state: State, action: Action) -> Move:
+    if state.turn and state.phase == "closing":
+        raise Forbidden("CLOSE-8", f"turn {state.turn.id!r} to be aborted first")
+    state, rules = fulfil(state, action)
+    if is_unsaved(state) and not state.disk.given_up:
+        raise Forbidden("CLOSE-4", "a last flush, or an Error if it fails")
+    return state._replace(phase="done"), rules
+
+
+def closed(state: State, action: Action) -> Move:
+    state, rules = fulfil(state, action)
+    insist(state.loop)
+    if action.value and is_unsaved(state):
+        forbid(state, "G9", "a last flush, or a count of what is unsaved")
+    disk = Disk(state.disk.versions[-1:] if action.value else state.disk.versions)
+    return State(stragglers=state.stragglers, disk=disk, waived=state.waived), rules
+
+
+def is_unsaved(state: State) -> bool:
+    disk = state.disk
+    busy = disk.flushing is not None and len(disk.versions) > 1
+    return "flush" not in state.waived and (disk.dirty or busy)
