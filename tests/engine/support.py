@@ -2,7 +2,20 @@
 
 import trio
 
-from codex_trio import Extension, StoreError, events
+from codex_trio import (
+    Extension,
+    Mail,
+    Stage,
+    StoreError,
+    Text,
+    ThreadSettingsOverrides,
+    TurnInputRequest,
+    events,
+    inputs,
+    items,
+    ops,
+)
+from codex_trio.protocol.trace import Emitted
 from codex_trio.stores import MemoryStore
 
 ENDINGS = (events.TurnComplete, events.TurnAborted)
@@ -32,6 +45,61 @@ def only(seen, kind):
     return [event.msg for event in seen if isinstance(event.msg, kind)]
 
 
+def texts(history):
+    """The text of each message and tool output."""
+    return [
+        item.text if isinstance(item, items.Message) else items.text_of(item.output)
+        for item in history
+        if isinstance(item, items.Message | items.CallOutput)
+    ]
+
+
+def user(text, client_id=None):
+    return inputs.UserInput((Text(text),), client_id)
+
+
+def turn_request(input, *, schema=None, parent=None, root=None, **settings):
+    return TurnInputRequest(
+        user(input) if isinstance(input, str) else input,
+        ThreadSettingsOverrides(**settings),
+        inputs.TurnStartOptions(schema, parent, root),
+    )
+
+
+def mail(content, *, trigger=False):
+    return ops.InterAgentCommunication(Mail("/root/scout", "/root", content, trigger))
+
+
+async def begin(thread, hold, input="First"):
+    """Start a turn, and return its id once the model has reached the pause `hold`."""
+    started = await thread.start_if_idle(input)
+    await hold.reached.wait()
+    return started.turn_id
+
+
+class Terminals:
+    """A service for `CleanBackgroundTerminals`, which awaits `action` as it handles each one."""
+
+    ops = (ops.CleanBackgroundTerminals,)
+    tools = ()
+    stage = Stage.TERMINALS
+
+    def __init__(self, action=trio.lowlevel.checkpoint):
+        self.handled, self.is_running, self._action = [], False, action
+
+    async def serve(self, thread, *, task_status):
+        self.is_running = True
+        try:
+            task_status.started(self)
+            await trio.sleep_forever()
+        finally:
+            self.is_running = False
+
+    async def handle(self, submission):
+        await self._action()
+        self.handled.append(submission.id)
+
+
 class Trace(list):
     """Collects a thread's trace: `trace=Trace()`."""
 
@@ -42,6 +110,10 @@ class Trace(list):
 
     def of(self, kind):
         return [entry for entry in self if isinstance(entry, kind)]
+
+    @property
+    def events(self):
+        return [entry.event for entry in self.of(Emitted)]
 
 
 class Recorder(Extension):
