@@ -16,8 +16,9 @@ from .observe import observe
 from .settings_watch import SettingsWatch
 
 _UNSUPPORTED = ("UnsupportedOperation",)
-#: Stands for trigger mail, and for a turn, from before the trace began.
-_OLD_MAIL, _UNNAMED = Input("trigger_mail", "(from before the trace)"), "(unnamed)"
+#: Stand-ins for mail from before the trace began, and for a turn that died before it was named.
+_OLD_MAIL = (Input("trigger_mail", "(old mail)"), Input("mail", "(old mail)"))
+_UNNAMED = "(unnamed)"
 #: Each crash can multiply the possible states. Past this many, client ids are forgotten.
 _MAX_STATES = 256
 _SPECIAL = frozenset({"dispatch", "open", "started", "applied", "hook", "delivered"})
@@ -43,6 +44,7 @@ class Follower:
         self._used = used
         self._settings = SettingsWatch(hooks_logged="hook" not in terms.waived)
         self._submissions: set[str] = set()
+        self._answered: set[str] = set()
         self._turns: set[str] = set()
         self._mail: set[Input] = set()
         self._is_new = True
@@ -66,6 +68,10 @@ class Follower:
             if (noticed := self._notice(place, entry, action)) is None:
                 return
             action = noticed
+        elif kind == "reply":
+            if action.id in self._answered:
+                raise Forbidden("QUEUE-5", "one reply to each submission")
+            self._answered.add(action.id)
         elif kind == "model_ended":
             self._backing_off = action.value == "retrying"
         elif kind == "configured" and not self._terms.opens_logged:
@@ -103,6 +109,7 @@ class Follower:
         if op.id in self._submissions and op.kind != "recover":
             raise Forbidden("QUEUE-1", "a new id for each submission")
         self._submissions.add(op.id)
+        self._answered.discard(op.id)
         self._settings.dispatched(source)
         if self.states[0].turn is None and self._held is None:  # Only a turn's hooks overlap it.
             self._in_hook = False
@@ -154,12 +161,17 @@ class Follower:
 
     def _readings(self, action: Action) -> Sequence[Action]:
         kind, id, value = action
-        if kind == "dispatch" and "G3" in self._terms.waived and value.kind != "rollback":
-            return action, Action(kind, id, value._replace(content=None))  # No resend is spotted.
+        readings = [action]
+        if kind == "dispatch" and value.client_id is not None:
+            if "G3" in self._terms.waived:  # A resend may be taken as new input.
+                readings.append(Action(kind, id, value._replace(client_id=None)))
+            if self._has_past and not value.slot:  # It may be a resend, which does nothing.
+                readings.append(Action(kind, id, Op("other", id, slot=False)))
         is_mail = kind == "delivered" and value.kind != "user"
         if is_mail and self._has_past and value not in self._mail:
-            return action, Action(kind, id, _OLD_MAIL), Action("noted", id)
-        return (action,)
+            readings += [Action(kind, id, mail) for mail in _OLD_MAIL]
+            readings.append(Action("noted", id))
+        return readings
 
     def _suspect(self, place: Place, state: State, action: Action) -> None:
         """Teardown was only inferred. If the thread then lives on, this entry was the fault."""
@@ -191,8 +203,8 @@ class Follower:
         self.crash()
         if resumed and self._is_new:
             self._has_past = self._may_close_old_turn = True
-            with_mail = Disk((Stored(mailbox=(_OLD_MAIL,)),))
-            self.states.append(self.states[0]._replace(disk=with_mail))
+            disks = [Disk((Stored(mailbox=(mail,)),)) for mail in _OLD_MAIL]
+            self.states += [self.states[0]._replace(disk=disk) for disk in disks]
         self._is_new = False
         self._settings.reopened()
         self._take(place, Action("open", "", resumed))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from .model import step
 from .model.state import DIED, Action, Forbidden, Move, State
@@ -93,7 +94,27 @@ def advance(
     return distinct(state for state, _ in moves), moves[0][1]
 
 
-def with_unseen(states: Sequence[State], actions: "Unseen") -> list[State]:
+class Unseen(NamedTuple):
+    """The actions that a runtime takes without a trace entry, beyond those of `explain`."""
+
+    model: bool
+    finish: bool
+    lost_mail: bool
+
+    def of(self, state: State) -> Iterator[Action]:
+        turn = state.turn
+        if turn and self.model:
+            if turn.phase == "streaming":
+                yield from (Action("model_ended", turn.id, outcome) for outcome in _OUTCOMES)
+            else:
+                yield Action("model_requested", turn.id, turn.model)
+        if turn and self.finish and not turn.stop:
+            yield Action("finish", turn.id)
+        if self.lost_mail and state.mailbox and (turn.stop if turn else state.life):
+            yield Action("forget_mail", "", 1)
+
+
+def with_unseen(states: Sequence[State], actions: Unseen) -> list[State]:
     """These states, and all that unlogged actions lead to."""
     found = dict.fromkeys(states)
     todo = list(states)
@@ -104,26 +125,6 @@ def with_unseen(states: Sequence[State], actions: "Unseen") -> list[State]:
                     found[after] = None
                     todo.append(after)
     return todo
-
-
-class Unseen:
-    """The actions that a runtime takes without a trace entry, beyond those of `explain`."""
-
-    def __init__(self, *, model: bool, weak: bool) -> None:
-        self.model = model
-        self.weak = weak
-
-    def of(self, state: State) -> Iterator[Action]:
-        turn = state.turn
-        if turn and self.model:
-            if turn.phase == "streaming":
-                yield from (Action("model_ended", turn.id, outcome) for outcome in _OUTCOMES)
-            else:
-                yield Action("model_requested", turn.id, turn.model)
-        if turn and self.weak and not turn.stop:
-            yield Action("finish", turn.id)
-        if self.weak and state.mailbox and (turn.stop if turn else state.life):
-            yield Action("forget_mail", "", 1)
 
 
 def after_crash(states: Sequence[State]) -> list[State]:

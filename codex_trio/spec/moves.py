@@ -59,10 +59,11 @@ def _turn_moves(state: State, turn: Turn) -> Iterator[Action]:
         yield Action("release", turn.id)
     if turn.report:
         yield Action("hook", turn.id, "on_turn_error")
-        yield Action("error", turn.id, False)
+        yield Action("error", turn.id)
     if turn.phase != "streaming":
         yield Action("finish", turn.id)
-        yield Action("model_requested", turn.id, turn.model)
+        if turn.kind == "regular" or turn.more == "must":
+            yield Action("model_requested", turn.id, turn.model)
         if inputs := turn.pending + state.mailbox:
             yield Action("delivered", turn.id, inputs[0])
     elif turn.stop:
@@ -78,7 +79,7 @@ def _call_moves(turn: Turn, call: Call) -> Iterator[Action]:
         yield Action("tool_began", turn.id, (call.id, gated, call.tool == "parallel"))
         if gated and call.verdict is None and not asking:
             yield Action("asked", turn.id, Request(call.id, call.id, ("approval", call.id)))
-        if call.verdict == "no" and not turn.stop:
+        if call.verdict == "no":
             yield Action("call_closed", turn.id, (call.id, "declined"))
     elif call.stage == "running":
         if call.tool != "hang" or turn.stop:
@@ -90,5 +91,3 @@ def _call_moves(turn: Turn, call: Call) -> Iterator[Action]:
             yield Action("withdrawn", turn.id, call.id)
         if call.stage != "running":
             yield Action("call_closed", turn.id, (call.id, "aborted"))
-        if call.stage == "waiting" and call.verdict == "no":
-            yield Action("call_closed", turn.id, (call.id, "declined"))

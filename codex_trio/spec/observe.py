@@ -25,7 +25,6 @@ _SOME_SETTINGS = Settings(
     sandbox_policy=SandboxPolicy("read-only"),
     collaboration_mode=CollaborationMode("default", ModeSettings("any")),
 )
-_LIMITS = ("max_steps_exceeded", "session_budget_exceeded", "invalid_output")
 _PLAIN_OPS: Mapping[type, str] = {
     ops.Shutdown: "shutdown",
     ops.SuspendTurnAndShutdown: "suspend",
@@ -174,8 +173,7 @@ def _item_completed(_: str, msg: events.ItemCompleted) -> Action:
     if isinstance(item, turns.ToolCallItem):
         return Action("call_closed", msg.turn_id, (item.id, item.status))
     if isinstance(item, turns.UserMessageItem):
-        text = inputs.UserInput(item.content).text
-        return Action("delivered", msg.turn_id, Input("user", text, item.client_id))
+        return Action("delivered", msg.turn_id, Input("user", item.text, item.client_id))
     if isinstance(item, turns.MailItem):
         return Action("delivered", msg.turn_id, abstract_input(item.mail))
     if isinstance(item, turns.AgentMessageItem) and not item.partial:
@@ -203,11 +201,6 @@ def _ended(id: str, msg: events.TurnComplete | events.TurnAborted) -> Action:
     return Action("ended", id, Ending("failed" if msg.error else "completed", undelivered))
 
 
-def _error(id: str, msg: events.Error) -> Action:
-    info = msg.codex_error_info
-    return Action("error", id, info is not None and info.code in _LIMITS)
-
-
 def _of_turn(_: str, msg: Any) -> Action:
     return Action("shown", msg.turn_id)
 
@@ -224,7 +217,7 @@ _EVENTS: Mapping[type, Callable[[str, Any], Action | None]] = {
     events.ThreadSettingsApplied: lambda id, _: Action("applied", id),
     events.ThreadRolledBack: lambda id, _: Action("rolled_back", id),
     events.ShutdownComplete: lambda id, _: Action("shutdown_complete", id),
-    events.Error: _error,
+    events.Error: lambda id, _: Action("error", id),
     events.Warning: lambda id, _: Action("warning", id),
     events.TurnStarted: lambda id, msg: Action(
         "started", id, msg.collaboration_mode_kind == "plan"

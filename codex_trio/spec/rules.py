@@ -54,7 +54,6 @@ _NEVER_SHOWN = _ids(G=(8,), QUEUE=(4, 12), CLOSE=(9,))
 
 #: What goes unchecked without each kind of entry.
 _SHOWN_BY = {
-    "replied": _ids(G=(4,), QUEUE=(5, 8), ROUTE=(1, 2), TASK=(2,)),
     "model_requested": _ids(G=(2,), SETTINGS=(5, 6), TURN=(4, 5, 13), MAIL=(7, 8, 9, 13)),
     "tool_began": _ids(G=(2, 5, 7), TURN=(11,)),
     "flush_began": _ids(G=(7, 9), TASK=(7,), EVENT=(14,), CLOSE=(4,), SUSPEND=(3,)),

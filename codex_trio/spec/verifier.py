@@ -16,7 +16,7 @@ from .rules import GUARANTEES, in_order, unchecked_rules
 RuleSet: TypeAlias = Literal["strict", "codex"]
 
 ALL_ENTRIES = frozenset(TraceEntry.variants)
-_REQUIRED = ("dispatched", "emitted")
+_REQUIRED = ("dispatched", "replied", "emitted")
 #: A kind of entry that says too little without another.
 _NEEDS = {
     "model_requested": "model_ended",
@@ -63,12 +63,17 @@ class Verifier:
             raise ValueError(f"rules must be 'strict' or 'codex', not {rules!r}")
         if logged is not ALL_ENTRIES:
             check_logged(logged)
-        weak, hides_model = rules == "codex", "model_requested" not in logged
+        weak = rules == "codex"
+        unseen = Unseen(
+            model="model_requested" not in logged,
+            finish=weak or "hook_called" not in logged,
+            lost_mail=weak,
+        )
         waived = frozenset(name for kind, name in _WAIVERS.items() if kind not in logged)
         self._terms = Terms(
             waived=waived | GUARANTEES if weak else waived,
-            unseen=Unseen(model=hides_model, weak=weak) if weak or hides_model else None,
-            slots_known=slots_known and "replied" in logged,
+            unseen=unseen if any(unseen) else None,
+            slots_known=slots_known,
             opens_logged="opened" in logged,
             ops=ops,
         )

@@ -1,4 +1,4 @@
-"""Litmus files. See docs/litmus.md."""
+"""Litmus files. See docs/semantics.md."""
 
 import re
 import tomllib
@@ -92,7 +92,7 @@ class Litmus:
         return frozenset(op.tag for step in steps if (op := step.op("", "")))
 
     def response(self, request: int) -> tuple[str, ...]:
-        """The entry for a request, counted from 0. Past the script's end, the model just answers."""
+        """The entry for a request, counted from 0. Past the end, the model just answers."""
         return self.script[request] if request < len(self.script) else ("say",)
 
 

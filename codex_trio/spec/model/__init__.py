@@ -57,7 +57,7 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "tool_began": calls.tool_began,  # turn, (call id, gated, parallel)
     "call_closed": calls.call_closed,  # turn, (call id, status)
     "flush_began": store.flush_began,
-    "error": steps.error,  # any, whether it names a limit
+    "error": steps.error,  # any
     "ended": life.ended,  # turn, Ending
     "shutdown_complete": life.shutdown_complete,  # submission
     "closed": life.closed,  # -, whether everything is saved

@@ -34,6 +34,7 @@ def answer(state: State, op: Op) -> Move:
     if op.target is not None and (request is None or request.id != op.target):
         return state._replace(loop=reply_duty(op, "G5", ("false",))), ("WAIT-3", "WAIT-4")
     if turn and op.decision == "abort":
+        op = op._replace(target=request and request.id)
         return stop(state, "interrupted", op), ("WAIT-6", "WAIT-12")
     if turn is None or request is None:
         rule, reply = ("WAIT-8", ANY) if op.kind == "elicitation" else ("WAIT-4", ("false",))
@@ -56,7 +57,9 @@ def answered(state: State, action: Action) -> Move:
     turn, op = state.turn, state.waiting
     if turn and op and op.decision == "abort":
         for request in turn.requests:
-            if (request.id, request.key) == (action.value, op.key):
+            if request.id == action.value == op.target:
+                if call := _find(turn, request.call_id):
+                    turn = _with(turn, call, call._replace(verdict="withdrawn"))
                 return state._replace(turn=_without(turn, request)), ("WAIT-6",)
     return fulfil(state, action)
 
@@ -69,10 +72,11 @@ def withdrawn(state: State, action: Action) -> Move:
     if request is None:
         raise Forbidden("WAIT-3", "only an open request to be withdrawn")
     call = _find(turn, request.call_id)
-    if call and call.stage == "waiting":  # A running tool may give up on its own question.
+    # A running tool may give up on its own question. A call at the gate may not.
+    if call and call.stage == "waiting" and "tool" not in state.waived:
         if not turn.stop and turn.phase != "halted":
             raise Forbidden("WAIT-16", f"request {request.id!r} to wait for its answer")
-        turn = _with(turn, call, call._replace(verdict="no"))
+        turn = _with(turn, call, call._replace(verdict="withdrawn"))
     return state._replace(turn=_without(turn, request)), ("G5", "WAIT-14", "WAIT-15")
 
 
@@ -116,20 +120,25 @@ def call_closed(state: State, action: Action) -> Move:
         if status != "aborted":
             raise Forbidden("TURN-11", f"the tool of call {id!r} to end first")
         stragglers += ((turn.id, id),)
+    if status == "declined" and call.verdict == "withdrawn":
+        raise Forbidden("WAIT-15", "an interrupt never to look like a denial")
     may_have_run = call.stage == "ran" or ("tool" in state.waived and not _refused(turn, call))
     if status == "completed" and not may_have_run:
         raise Forbidden("TURN-11", f"call {id!r} to run before it completes")
     if any(request.call_id == id for request in turn.requests):
         forbid(state, "G5", f"the request of call {id!r} to be answered or withdrawn first")
     turn = turn._replace(calls=tuple(other for other in turn.calls if other is not call))
-    if status == "failed" and call.stage == "waiting":
+    if status == "aborted":
+        turn = turn._replace(stopped=True)
+    elif status == "failed" and call.stage == "waiting":
         turn = turn._replace(blocked=True)
     rules = ("G6", "TURN-12") if status == "aborted" else ("G6",)
     return state._replace(turn=turn, stragglers=stragglers), rules
 
 
 def _refused(turn: Turn, call: Call) -> bool:
-    return call.verdict == "no" or any(request.call_id == call.id for request in turn.requests)
+    asking = any(request.call_id == call.id for request in turn.requests)
+    return asking or call.verdict in ("no", "withdrawn")
 
 
 def _trusted(state: State, call: Call) -> bool:

@@ -23,6 +23,8 @@ from .state import (
 )
 from .store import hand_back, record, stored_after
 
+_ANSWERS_AFTER_A_TURN = {"interrupt": ("true",), "approval": ("true",), "suspend": ("not_active",)}
+
 # The thread opens
 
 
@@ -256,7 +258,7 @@ def _vacated(state: State) -> State:
         return _last_duties(state, op)
     if op.kind == "suspend" and state.wake:  # SUSPEND-9: its successor is suspended instead.
         return state._replace(waiting=op)
-    answer = {"interrupt": ("true",), "suspend": ("not_active",)}.get(op.kind, ANY)
+    answer = _ANSWERS_AFTER_A_TURN.get(op.kind, ANY)
     state = state._replace(loop=state.loop + reply_duty(op, "TASK-2", answer))
     if state.phase == "closing":
         return _last_duties(state, None)

@@ -63,7 +63,7 @@ class Call(NamedTuple):
     tool: str
     arguments: Hashable = None
     stage: Literal["waiting", "running", "ran"] = "waiting"
-    verdict: Literal["yes", "no"] | None = None
+    verdict: Literal["yes", "no", "withdrawn"] | None = None
     start: Saving = "unsaved"
     parallel: bool = False
 
@@ -99,7 +99,7 @@ class Turn(NamedTuple):
     failed: bool | None = False  # None after an Error that may not be the turn's own.
     blocked: bool = False  # A call could not start, which may be what fails the turn.
     stop: str | None = None  # Why it was cancelled.
-    overran: bool = False  # It began a step before it noticed that.
+    stopped: bool = False  # It has noticed that, or has had the one step that may come first.
     ending: Saving = "unsaved"
     recovered: bool = False
 
@@ -129,6 +129,9 @@ class Disk(NamedTuple):
     dirty: bool = False  # There are records that no flush is taking care of.
     failure: Literal["silent", "reported"] | None = None
     given_up: bool = False  # An Error during teardown has said that the last flush failed.
+
+    def __hash__(self) -> int:
+        return hash(self[1:])  # There may be many versions.
 
 
 class State(NamedTuple):

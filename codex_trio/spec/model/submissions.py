@@ -97,7 +97,7 @@ def _apply(state: State, op: Op) -> State:
 
 def _route(state: State, op: Op) -> Move:
     receipt = op.client_id is not None and state.receipts.get(op.client_id)
-    if receipt and op.content is not None:
+    if receipt:
         content, first_answer = receipt
         if content != op.content:
             return _refuse(state, op, "G3", INVALID)
