@@ -201,6 +201,7 @@ async def test_what_is_behind_shutdown_is_never_handled():
         await wait_all_tasks_blocked()
         busy.set()
     assert names([event async for event in stream]) == ["SessionConfigured", "ShutdownComplete"]
+    assert thread.settings.personality is None
 
 
 @each_ending
