@@ -177,7 +177,7 @@ async def test_what_is_queued_when_the_last_handle_closes_is_handled():
 
 async def test_what_is_behind_shutdown_is_never_handled():
     """CLOSE-10, G4: queued callers and blocked senders get `InternalAgentDied`."""
-    busy = trio.Event()
+    busy, log = trio.Event(), Trace()
     service = FakeService(type(REFRESH), on_op=lambda _: busy.wait())
 
     async def refused(method, argument):
@@ -186,7 +186,7 @@ async def test_what_is_behind_shutdown_is_never_handled():
 
     async with (
         open_thread(
-            model=ScriptedModel([]), services=[service], limits=Limits(queued_ops=4)
+            model=ScriptedModel([]), services=[service], limits=Limits(queued_ops=4), trace=log
         ) as thread,
         trio.open_nursery() as nursery,
     ):
@@ -201,7 +201,7 @@ async def test_what_is_behind_shutdown_is_never_handled():
         await wait_all_tasks_blocked()
         busy.set()
     assert names([event async for event in stream]) == ["SessionConfigured", "ShutdownComplete"]
-    assert thread.settings.personality is None
+    assert [entry.submission.op for entry in log.of(trace.Dispatched)] == [REFRESH, ops.Shutdown()]
 
 
 @each_ending
