@@ -2,7 +2,7 @@
 
 from .extensions import Extension, IdleCause, RunningService, Service, Stage, ThreadContext
 from .model import Completion, DeltaKind, EncodedHistory, Model, ModelOutput, ModelRequest
-from .store import Rollout, ThreadStore
+from .store import Rollout, ThreadInfo, ThreadPage, ThreadStore
 from .system import Resources, System
 from .tools import PreparedCall, Tool, ToolContext, ToolSpec
 
@@ -23,6 +23,8 @@ __all__ = [
     "Stage",
     "System",
     "ThreadContext",
+    "ThreadInfo",
+    "ThreadPage",
     "ThreadStore",
     "Tool",
     "ToolContext",

@@ -1,71 +1,137 @@
 """A store that lasts as long as the object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import trio
+from attrs import Factory, define
 
-from ..ports.store import Rollout
-from ..protocol.errors import StoreError, ThreadExists, ThreadLocked, ThreadNotFound
-from ..protocol.records import Record, check_thread_id
+from ..ports.store import Rollout, ThreadInfo, ThreadPage
+from ..protocol.errors import ThreadExists, ThreadLocked, ThreadNotFound
+from ..protocol.records import Record, ThreadCreated, TurnEnded, TurnOpened, check_thread_id
+from ..protocol.tagged import JsonObject
+from .fencing import ClaimLost
+from .listing import Position, Query
+
+_OWNER = "this process"
+
+
+@define
+class _Thread:
+    records: list[Record] = Factory(list)
+    written: int = 0
+    updated_at_ms: int = 0
+
+
+@define
+class _Contents:
+    threads: dict[str, _Thread] = Factory(dict)
+    claims: dict[str, Rollout] = Factory(dict)
+    adoptable: set[str] = Factory(set)
+    writes: int = 0
+
+    def owner_of(self, thread_id: str) -> str | None:
+        return _OWNER if thread_id in self.claims else None
 
 
 class MemoryStore:
-    """Keeps threads in memory. Engines that share one can hand threads to each other."""
+    """Keeps threads in memory. Engines that share one can hand threads to each other.
+
+    It reads no clock: a thread's `updated_at_ms` is the latest time in its records.
+    """
 
     def __init__(self) -> None:
-        self._records: dict[str, list[Record]] = {}
-        self._claims: dict[str, Rollout] = {}
+        self._contents = _Contents()
 
     async def create(self, thread_id: str) -> Rollout:
         await trio.lowlevel.checkpoint()
         check_thread_id(thread_id)
-        if thread_id in self._records or thread_id in self._claims:
+        if thread_id in self._contents.threads or thread_id in self._contents.claims:
             raise ThreadExists(thread_id)
         return self._take(thread_id)
 
     async def claim(self, thread_id: str) -> tuple[Rollout, Sequence[Record]]:
         await trio.lowlevel.checkpoint()
-        if thread_id in self._claims:
-            raise ThreadLocked(thread_id, "this process")
-        records = self._load(thread_id)
+        records = tuple(self._find_unclaimed(thread_id).records)
         return self._take(thread_id), records
 
     async def read(self, thread_id: str) -> Sequence[Record]:
         await trio.lowlevel.checkpoint()
-        return self._load(thread_id)
+        return tuple(self._find(thread_id).records)
 
-    def _load(self, thread_id: str) -> Sequence[Record]:
+    async def list(
+        self, *, metadata: JsonObject | None = None, cursor: str | None = None, limit: int = 50
+    ) -> ThreadPage:
+        await trio.lowlevel.checkpoint()
+        query = Query.parse(metadata, cursor, limit)
+        return query.page(self._matches(query))
+
+    async def delete(self, thread_id: str) -> None:
+        await trio.lowlevel.checkpoint()
+        self._find_unclaimed(thread_id)
+        del self._contents.threads[thread_id]
+        self._contents.adoptable.discard(thread_id)
+
+    async def orphans(self) -> Sequence[str]:
+        await trio.lowlevel.checkpoint()
+        return sorted(self._contents.adoptable.difference(self._contents.claims))
+
+    async def serve(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    def _find(self, thread_id: str) -> _Thread:
         check_thread_id(thread_id)
-        if thread_id not in self._records:
+        if thread_id not in self._contents.threads:
             raise ThreadNotFound(thread_id)
-        return tuple(self._records[thread_id])
+        return self._contents.threads[thread_id]
+
+    def _find_unclaimed(self, thread_id: str) -> _Thread:
+        if thread_id in self._contents.claims:
+            raise ThreadLocked(thread_id, _OWNER)
+        return self._find(thread_id)
 
     def _take(self, thread_id: str) -> Rollout:
-        self._claims[thread_id] = _MemoryRollout(thread_id, self._records, self._claims)
-        return self._claims[thread_id]
+        rollout = self._contents.claims[thread_id] = _MemoryRollout(thread_id, self._contents)
+        return rollout
+
+    def _matches(self, query: Query) -> Iterator[tuple[Position, ThreadInfo]]:
+        threads = self._contents.threads
+        positions = (Position(thread.written, id) for id, thread in threads.items())
+        for position in sorted((p for p in positions if p < query.below), reverse=True):
+            id, thread = position.thread_id, threads[position.thread_id]
+            header = thread.records[0]
+            if isinstance(header, ThreadCreated) and query.matches(header.metadata):
+                times = header.created_at_ms, max(header.created_at_ms, thread.updated_at_ms)
+                owner = self._contents.owner_of(id)
+                yield position, ThreadInfo(id, *times, deepcopy(header.metadata), owner)
 
 
 class _MemoryRollout:
-    def __init__(
-        self, thread_id: str, records: dict[str, list[Record]], claims: dict[str, Rollout]
-    ) -> None:
+    def __init__(self, thread_id: str, contents: _Contents) -> None:
         self._thread_id = thread_id
-        self._records = records
-        self._claims = claims
+        self._contents = contents
 
     async def append(self, records: Sequence[Record]) -> None:
         await trio.lowlevel.checkpoint()
         if not self._is_held():
-            raise StoreError(f"the claim on thread {self._thread_id!r} was released")
+            raise ClaimLost(self._thread_id, self._contents.owner_of(self._thread_id))
         if records:
-            self._records.setdefault(self._thread_id, []).extend(records)
+            thread = self._contents.threads.setdefault(self._thread_id, _Thread())
+            thread.records.extend(records)
+            thread.written = self._contents.writes = self._contents.writes + 1
+            for record in records:
+                if isinstance(record, TurnOpened | TurnEnded):
+                    thread.updated_at_ms = max(thread.updated_at_ms, record.at_ms)
 
-    async def release(self) -> None:
+    async def release(self, *, adoptable: bool = False) -> None:
         try:
             await trio.lowlevel.checkpoint()
         finally:  # Like `aclose`, it takes effect even when cancelled.
             if self._is_held():
-                del self._claims[self._thread_id]
+                del self._contents.claims[self._thread_id]
+                self._contents.adoptable.discard(self._thread_id)
+                if adoptable and self._thread_id in self._contents.threads:
+                    self._contents.adoptable.add(self._thread_id)
 
     def _is_held(self) -> bool:
-        return self._claims.get(self._thread_id) is self
+        return self._contents.claims.get(self._thread_id) is self

@@ -182,8 +182,8 @@ class FaultyStore:
         rollout, records = await self._store.claim(thread_id)
         return _FaultyRollout(self, rollout), records
 
-    async def read(self, thread_id):
-        return await self._store.read(thread_id)
+    def __getattr__(self, name):
+        return getattr(self._store, name)
 
 
 class _FaultyRollout:
@@ -194,6 +194,6 @@ class _FaultyRollout:
         await self._store.appends.pass_through()
         await self._rollout.append(records)
 
-    async def release(self):
+    async def release(self, *, adoptable=False):
         await self._store.releases.pass_through()
-        await self._rollout.release()
+        await self._rollout.release(adoptable=adoptable)
