@@ -20,7 +20,7 @@ _UNSUPPORTED = ("UnsupportedOperation",)
 _OLD_MAIL = (Input("trigger_mail", "(old mail)"), Input("mail", "(old mail)"))
 _UNNAMED = "(unnamed)"
 #: Each crash can multiply the possible states. Past this many, client ids are forgotten.
-_MAX_STATES = 256
+_MAX_STATES = 32
 _SPECIAL = frozenset({"dispatch", "open", "started", "applied", "hook", "delivered"})
 _WORK = frozenset({"configured", "started", "model_requested", "ended", "delivered"})
 
@@ -90,6 +90,8 @@ class Follower:
         kind, id, value = action
         if kind == "hook":
             self._in_hook = True
+            if value == "on_thread_stop":
+                self._unless_teardown = None
             if value == "on_config_changed":
                 self._used[self._settings.hook_called()] += 1
                 return None
@@ -210,16 +212,14 @@ class Follower:
         self._take(place, Action("open", "", resumed))
 
     def crash(self) -> None:
+        """Lose whatever a crash may lose. After a clean close, that is nothing."""
         if self._held is not None:
-            steered = [a.value[1] for _, a in self._held if a.kind == "reply" and a.value[1:]]
-            self._release(steered[0] if len(steered) == 1 else _UNNAMED)
+            replies = (action.value for _, action in self._held if action.kind == "reply")
+            self._release(next((reply[-1] for reply in replies if len(reply) > 1), _UNNAMED))
             self._may_close_old_turn = True
         self._doubt = self._unless_teardown = None
-        if len(self.states) > 1 or self.states[0].phase != "closed" or self._unsaved():
+        if any(state.phase != "closed" or state.disk.versions[1:] for state in self.states):
             self.states = distinct(map(self._forgetful, after_crash(self.states)))
-
-    def _unsaved(self) -> bool:
-        return len(self.states[0].disk.versions) > 1
 
     def _forgetful(self, state: State) -> State:
         [stored] = state.disk.versions

@@ -7,8 +7,8 @@ it is cancelled.
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from .model.life import is_unsaved
 from .model.state import ANY, OK, Action, Call, Ending, Forbidden, Move, Request, State, Turn
+from .model.thread import is_unsaved
 
 Step: TypeAlias = Callable[[State, Action], Move]
 

@@ -191,9 +191,13 @@ class World:
                 await trio.sleep(pick([0, 1, 100]))
 
 
-def play(seed, trace, verifier=None):
-    """Three workers hold one thread in turn. Each leaves, is cancelled or dies."""
-    world = World(seed, trace)
+def play(seed, verifier):
+    """Three workers hold one thread in turn. Each leaves, is cancelled or dies.
+
+    Gives the trace, with None for each death.
+    """
+    entries = []
+    world = World(seed, entries.append)
     with Run(portfolio(seed)) as run:
         for _ in range(3):
             scope = trio.CancelScope()
@@ -201,18 +205,19 @@ def play(seed, trace, verifier=None):
             fate = world.random.choice(["leaves", "leaves", "cancelled", "dies"])
             steps = world.random.randint(20, 300)
             while not task.done and not task.frozen:
+                seen = len(entries)
                 if not run.step():
-                    if verifier:
-                        verifier.check_quiet()
+                    verifier.check_quiet()
                     assert run.advance(), "the engine hangs"
+                for entry in entries[seen:]:
+                    verifier.feed(entry)
                 steps -= 1
                 if steps == 0 and fate == "cancelled":
                     scope.cancel()
                 if steps == 0 and fate == "dies" and not task.done:
                     run.freeze(task)
                     world.disk.lose_power()
-                    if verifier:
-                        verifier.crashed("t")
-        world.trace = None
-        if verifier:
-            verifier.finish()
+                    verifier.crashed("t")
+                    entries.append(None)
+        verifier.finish()
+        return list(entries)

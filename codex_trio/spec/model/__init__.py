@@ -10,12 +10,12 @@ Where the rules fix an order, the state holds a list of duties, to be done first
 are two lists, which interleave freely: what the loop owes the Op in hand, and what the life cycle
 owes. Where the rules leave the order open, as between tool calls, guards say what may come next.
 
-Read `state`, the table below, then `submissions`, `life`, `steps`, `calls` and `store`.
+Read `state`, the table below, then `submissions`, `life`, `steps`, `calls`, `thread` and `store`.
 """
 
 from collections.abc import Callable, Mapping
 
-from . import calls, life, steps, store, submissions
+from . import calls, life, steps, store, submissions, thread
 from .duties import fulfil
 from .state import Action, Forbidden, Move, State
 
@@ -24,8 +24,8 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     # Clients
     "submit": submissions.submit,  # submission, Op
     "dispatch": submissions.dispatch,  # submission, Op
-    "open": life.open_thread,  # -, whether it is resumed
-    "close": life.close,  # -, "handles" (the last one closed) or "host" (it was cancelled)
+    "open": thread.open_thread,  # -, whether it is resumed
+    "close": thread.close,  # -, "handles" (the last one closed) or "host" (it was cancelled)
     # The world
     "said": steps.said,  # turn, whether the message is final
     "called": calls.called,  # turn, Call
@@ -38,9 +38,9 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     # The thread, where no trace shows it
     "schedule": life.schedule,  # the new turn
     "finish": life.finish,  # turn
-    "release": life.release,  # turn
+    "release": thread.release,  # turn
     # The thread
-    "configured": life.configured,  # -, model
+    "configured": thread.configured,  # -, model
     "reply": submissions.reply,  # submission, Reply
     "applied": fulfil,  # submission
     "rolled_back": fulfil,  # submission
@@ -59,8 +59,8 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "flush_began": store.flush_began,
     "error": steps.error,  # any
     "ended": life.ended,  # turn, Ending
-    "shutdown_complete": life.shutdown_complete,  # submission
-    "closed": life.closed,  # -, whether everything is saved
+    "shutdown_complete": thread.shutdown_complete,  # submission
+    "closed": thread.closed,  # -, whether everything is saved
 }
 
 _AFTER_THE_END = frozenset(

@@ -1,9 +1,10 @@
 """Tool calls, the gate in front of them, and the requests that they wait on."""
 
 from .duties import fulfil, reply_duty
-from .life import stop, working
+from .life import working
 from .state import ANY, Action, Call, Duty, Forbidden, Move, Op, Request, State, Turn, forbid
 from .steps import active, is_for_crashed_turn, streaming, without_straggler
+from .thread import stop
 
 
 def called(state: State, action: Action) -> Move:

@@ -1,11 +1,10 @@
-"""The life cycles of a thread and of the turn in its slot."""
+"""The life cycle of the turn in the slot."""
 
 from collections.abc import Hashable
 
-from .duties import first_owed, fulfil, hook_duty, insist, reply_duty
+from .duties import fulfil, hook_duty, insist, reply_duty
 from .state import (
     ANY,
-    DIED,
     Action,
     Disk,
     Duty,
@@ -14,7 +13,6 @@ from .state import (
     Input,
     Left,
     Move,
-    Op,
     State,
     Stored,
     Turn,
@@ -22,36 +20,9 @@ from .state import (
     has_trigger_mail,
 )
 from .store import hand_back, record, stored_after
+from .thread import last_duties
 
 _ANSWERS_AFTER_A_TURN = {"interrupt": ("true",), "approval": ("true",), "suspend": ("not_active",)}
-
-# The thread opens
-
-
-def open_thread(state: State, action: Action) -> Move:
-    """Opening starts no turn, whatever is waiting (RECOVER-6)."""
-    if state.phase != "closed":
-        raise Forbidden("G8", "one owner at a time")
-    saved = state.disk.versions[0] if action.value else Stored()
-    life = hook_duty(state, "HOOK-2", "on_thread_start")
-    if action.value:
-        life += hook_duty(state, "HOOK-2", "on_thread_resume")
-    life += (Duty("EVENT-9", Action("configured", "", ANY)),)
-    return State(
-        "open",
-        life=life,
-        left=saved.left,
-        mailbox=saved.mailbox,
-        receipts=saved.receipts,
-        stragglers=state.stragglers,
-        disk=Disk((saved,)),
-        waived=state.waived,
-    ), ("RECOVER-6",) if action.value else ()
-
-
-def configured(state: State, action: Action) -> Move:
-    return fulfil(state._replace(model=action.value), action)
-
 
 # A turn starts
 
@@ -67,7 +38,7 @@ def begin(
     life, left, receipts = state.life, state.left, state.receipts
     earlier: tuple[Stored, ...] = ()
     if left and not left.ended:
-        ending = Ending("interrupted", _reportable(left.pending)) if _exact(state) else ANY
+        ending = ANY if "G3" in state.waived else Ending("interrupted", _reportable(left.pending))
         life += (Duty("G1", Action("ended", left.id, ending), "G1" in state.waived),)
         receipts = hand_back(receipts, left.pending)
         earlier = (Stored(Left(left.id, (), left.schema, True), state.mailbox, receipts),)
@@ -162,15 +133,6 @@ def insist_on_quiet(turn: Turn) -> None:
         raise Forbidden("TURN-13", "on_turn_error and then Error, for the failed request")
 
 
-def stop(state: State, reason: str, op: Op | None) -> State:
-    """Cancel the turn. `op` is handled further once the slot is empty."""
-    turn = state.turn
-    assert turn
-    if turn.stop is None and turn.phase != "ending":
-        turn = turn._replace(stop=reason, ending="unsaved")
-    return state._replace(turn=turn, waiting=op or state.waiting)
-
-
 def ended(state: State, action: Action) -> Move:
     """The terminal event. The slot empties with it (G1)."""
     turn = state.turn
@@ -242,10 +204,6 @@ def _insist_on_flush(state: State, turn: Turn) -> None:
         forbid(state, "G9", "the terminal record to be flushed first, or a Warning")
 
 
-def _exact(state: State) -> bool:
-    return "G3" not in state.waived
-
-
 def _reportable(inputs: tuple[Input, ...]) -> tuple[Input, ...]:
     """Bare items are left out: extensions add to them unseen."""
     return inputs and tuple(input for input in inputs if input.kind != "item")
@@ -255,13 +213,13 @@ def _vacated(state: State) -> State:
     """Go on with whatever waited for the slot."""
     op, state = state.waiting, state._replace(waiting=None)
     if op is None or op.kind == "shutdown":
-        return _last_duties(state, op)
+        return last_duties(state, op)
     if op.kind == "suspend" and state.wake:  # SUSPEND-9: its successor is suspended instead.
         return state._replace(waiting=op)
     answer = _ANSWERS_AFTER_A_TURN.get(op.kind, ANY)
     state = state._replace(loop=state.loop + reply_duty(op, "TASK-2", answer))
     if state.phase == "closing":
-        return _last_duties(state, None)
+        return last_duties(state, None)
     if op.kind in ("compact", "review"):
         return begin(state._replace(wake=False), op.id, op.kind)
     if op.kind == "start_or_steer":
@@ -269,78 +227,8 @@ def _vacated(state: State) -> State:
     return state
 
 
-# The thread ends
-
-
-def close(state: State, action: Action) -> Move:
-    if state.phase != "open":
-        raise Forbidden("CLOSE-5", "one teardown")
-    if action.value == "handles" and (state.queue or state.waiting or first_owed(state.loop)):
-        raise Forbidden("CLOSE-9", "buffered submissions to be handled before teardown")
-    return tear_down(state, None), ("CLOSE-5",)
-
-
-def tear_down(state: State, shutdown: Op | None) -> State:
-    state = _close_queue(state)
-    return stop(state, "interrupted", shutdown) if state.turn else _last_duties(state, shutdown)
-
-
-def _close_queue(state: State) -> State:
-    """Nothing is dispatched or scheduled from here on, and no caller is left waiting (G4)."""
-    failures = tuple(duty for op in state.queue for duty in reply_duty(op, "QUEUE-8", DIED))
-    return state._replace(phase="closing", queue=(), wake=False, loop=state.loop + failures)
-
-
-def _last_duties(state: State, op: Op | None) -> State:
-    idle = ("hook", "", "on_thread_idle")
-    life = tuple(
-        duty._replace(optional=True) if duty.action == idle else duty for duty in state.life
-    )
-    life += hook_duty(state, "CLOSE-6", "on_thread_stop")
-    if op:
-        life += (Duty("CLOSE-2", Action("shutdown_complete", op.id)),)
-        suspended = op.kind == "suspend" and state.left
-        life += reply_duty(op, "SUSPEND-4", ("suspended", suspended.id)) if suspended else ()
-    life += (Duty("CLOSE-7", Action("closed", "", ANY), "closed" in state.waived),)
-    return state._replace(life=life, waiting=None)
-
-
-def release(state: State, action: Action) -> Move:
-    """A suspension has had its first flush, and takes the turn."""
-    turn, op = state.turn, state.waiting
-    if not (turn and op and op.kind == "suspend") or turn.stop or turn.phase == "ending":
-        raise Forbidden("SUSPEND-9", "a running turn to suspend")
-    if turn.ending != "saved" and "flush" not in state.waived:
-        raise Forbidden("SUSPEND-3", "a flush before the turn is cancelled")
-    return stop(_close_queue(state), "suspended", op), ("SUSPEND-3",)
-
-
 def _hand_over(state: State, turn: Turn) -> Move:
     if turn.phase == "streaming" or any(call.stage == "running" for call in turn.calls):
         forbid(state, "G2", "the model request and every tool to be over first")
     state = state._replace(turn=None, left=Left(turn.id, turn.pending, turn.schema))
-    return _last_duties(state, state.waiting), ("SUSPEND-4", "SUSPEND-5")
-
-
-def shutdown_complete(state: State, action: Action) -> Move:
-    if state.turn and state.phase == "closing":
-        raise Forbidden("CLOSE-8", f"turn {state.turn.id!r} to be aborted first")
-    state, rules = fulfil(state, action)
-    if is_unsaved(state) and not state.disk.given_up:
-        raise Forbidden("CLOSE-4", "a last flush, or an Error if it fails")
-    return state._replace(phase="done"), rules
-
-
-def closed(state: State, action: Action) -> Move:
-    state, rules = fulfil(state, action)
-    insist(state.loop)
-    if action.value and is_unsaved(state):
-        forbid(state, "G9", "a last flush, or a count of what is unsaved")
-    disk = Disk(state.disk.versions[-1:] if action.value else state.disk.versions)
-    return State(stragglers=state.stragglers, disk=disk, waived=state.waived), rules
-
-
-def is_unsaved(state: State) -> bool:
-    disk = state.disk
-    busy = disk.flushing is not None and len(disk.versions) > 1
-    return "flush" not in state.waived and (disk.dirty or busy)
+    return last_duties(state, state.waiting), ("SUSPEND-4", "SUSPEND-5")

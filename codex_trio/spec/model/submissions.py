@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from .calls import answer
 from .duties import fulfil, insist, reply_duty, try_fulfil
-from .life import begin, stop, tear_down
+from .life import begin
 from .state import (
     ANY,
     DIED,
@@ -23,6 +23,7 @@ from .state import (
     has_trigger_mail,
 )
 from .store import record
+from .thread import stop, tear_down
 
 
 def submit(state: State, action: Action) -> Move:
@@ -228,7 +229,7 @@ def _rollback(state: State, op: Op) -> Move:
 
 
 def _suspend(state: State, op: Op) -> Move:
-    """The turn goes on until the first flush is over: see `life.release`."""
+    """The turn goes on until the first flush is over: see `thread.release`."""
     turn = state.turn
     if turn is None or turn.kind in ("review", "compact"):
         why = ("unsupported_task",) if turn else ("not_active",)

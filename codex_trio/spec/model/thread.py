@@ -1,0 +1,117 @@
+"""The life cycle of a thread: opening, stopping its turn, and teardown."""
+
+from .duties import first_owed, fulfil, hook_duty, insist, reply_duty
+from .state import (
+    ANY,
+    DIED,
+    Action,
+    Disk,
+    Duty,
+    Forbidden,
+    Move,
+    Op,
+    State,
+    Stored,
+    forbid,
+)
+
+
+def open_thread(state: State, action: Action) -> Move:
+    """Opening starts no turn, whatever is waiting (RECOVER-6)."""
+    if state.phase != "closed":
+        raise Forbidden("G8", "one owner at a time")
+    saved = state.disk.versions[0] if action.value else Stored()
+    life = hook_duty(state, "HOOK-2", "on_thread_start")
+    if action.value:
+        life += hook_duty(state, "HOOK-2", "on_thread_resume")
+    life += (Duty("EVENT-9", Action("configured", "", ANY)),)
+    return State(
+        "open",
+        life=life,
+        left=saved.left,
+        mailbox=saved.mailbox,
+        receipts=saved.receipts,
+        stragglers=state.stragglers,
+        disk=Disk((saved,)),
+        waived=state.waived,
+    ), ("RECOVER-6",) if action.value else ()
+
+
+def configured(state: State, action: Action) -> Move:
+    return fulfil(state._replace(model=action.value), action)
+
+
+def stop(state: State, reason: str, op: Op | None) -> State:
+    """Cancel the turn. `op` is handled further once the slot is empty."""
+    turn = state.turn
+    assert turn
+    if turn.stop is None and turn.phase != "ending":
+        turn = turn._replace(stop=reason, ending="unsaved")
+    return state._replace(turn=turn, waiting=op or state.waiting)
+
+
+def close(state: State, action: Action) -> Move:
+    if state.phase != "open":
+        raise Forbidden("CLOSE-5", "one teardown")
+    if action.value == "handles" and (state.queue or state.waiting or first_owed(state.loop)):
+        raise Forbidden("CLOSE-9", "buffered submissions to be handled before teardown")
+    return tear_down(state, None), ("CLOSE-5",)
+
+
+def tear_down(state: State, shutdown: Op | None) -> State:
+    state = _close_queue(state)
+    return stop(state, "interrupted", shutdown) if state.turn else last_duties(state, shutdown)
+
+
+def _close_queue(state: State) -> State:
+    """Nothing is dispatched or scheduled from here on, and no caller is left waiting (G4)."""
+    failures = tuple(duty for op in state.queue for duty in reply_duty(op, "QUEUE-8", DIED))
+    return state._replace(phase="closing", queue=(), wake=False, loop=state.loop + failures)
+
+
+def last_duties(state: State, op: Op | None) -> State:
+    idle = ("hook", "", "on_thread_idle")
+    life = tuple(
+        duty._replace(optional=True) if duty.action == idle else duty for duty in state.life
+    )
+    life += hook_duty(state, "CLOSE-6", "on_thread_stop")
+    if op:
+        life += (Duty("CLOSE-2", Action("shutdown_complete", op.id)),)
+        suspended = op.kind == "suspend" and state.left
+        life += reply_duty(op, "SUSPEND-4", ("suspended", suspended.id)) if suspended else ()
+    life += (Duty("CLOSE-7", Action("closed", "", ANY), "closed" in state.waived),)
+    return state._replace(life=life, waiting=None)
+
+
+def release(state: State, action: Action) -> Move:
+    """A suspension has had its first flush, and takes the turn."""
+    turn, op = state.turn, state.waiting
+    if not (turn and op and op.kind == "suspend") or turn.stop or turn.phase == "ending":
+        raise Forbidden("SUSPEND-9", "a running turn to suspend")
+    if turn.ending != "saved" and "flush" not in state.waived:
+        raise Forbidden("SUSPEND-3", "a flush before the turn is cancelled")
+    return stop(_close_queue(state), "suspended", op), ("SUSPEND-3",)
+
+
+def shutdown_complete(state: State, action: Action) -> Move:
+    if state.turn and state.phase == "closing":
+        raise Forbidden("CLOSE-8", f"turn {state.turn.id!r} to be aborted first")
+    state, rules = fulfil(state, action)
+    if is_unsaved(state) and not state.disk.given_up:
+        raise Forbidden("CLOSE-4", "a last flush, or an Error if it fails")
+    return state._replace(phase="done"), rules
+
+
+def closed(state: State, action: Action) -> Move:
+    state, rules = fulfil(state, action)
+    insist(state.loop)
+    if action.value and is_unsaved(state):
+        forbid(state, "G9", "a last flush, or a count of what is unsaved")
+    disk = Disk(state.disk.versions[-1:] if action.value else state.disk.versions)
+    return State(stragglers=state.stragglers, disk=disk, waived=state.waived), rules
+
+
+def is_unsaved(state: State) -> bool:
+    disk = state.disk
+    busy = disk.flushing is not None and len(disk.versions) > 1
+    return "flush" not in state.waived and (disk.dirty or busy)
