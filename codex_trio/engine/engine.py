@@ -241,6 +241,7 @@ async def _when_ready(
     session: Session, thread: Thread, patch: ThreadSettingsOverrides = NO_OVERRIDES
 ) -> Thread:
     try:
+        session.jobs.forbid_reentry()
         await session.ready.wait()
         if thread.settings.patched(patch) != thread.settings:
             await thread.perform(ops.ThreadSettings(patch))

@@ -86,7 +86,7 @@ async def _send(request: events.Request, answer: Answer, send: SendAnswer) -> No
         await send(request, answer)
 
 
-def result_of(turn: Turn, shape: Shape[Any] | None) -> TurnResult[Any]:
+def result_of(turn: Turn, shape: Shape[Any] | None, *, saved: bool) -> TurnResult[Any]:
     match turn.status:
         case "in_progress":
             raise TurnSuspended("the turn's worker went away before it ended", turn)
@@ -96,6 +96,7 @@ def result_of(turn: Turn, shape: Shape[Any] | None) -> TurnResult[Any]:
         raise TurnFailed(turn.error.message, turn)
     text = turn.last_agent_message or ""
     try:
-        return TurnResult(turn.id, text, text if shape is None else shape.parse(text), turn.usage)
+        output = text if shape is None else shape.parse(text)
     except ValueError as error:
         raise InvalidOutput(f"The model's answer does not fit: {error}") from None
+    return TurnResult(turn.id, text, output, turn.usage, saved)

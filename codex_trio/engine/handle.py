@@ -1,6 +1,6 @@
 """`Thread`: a host's handle on a thread's submission channel."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
@@ -224,7 +224,7 @@ class Thread(ThreadView, trio.abc.AsyncResource):
         self, turn_id: str, shape: Shape[Any] | None, handler: RequestHandler | None
     ) -> TurnResult[Any]:
         self._session.jobs.forbid_reentry()
-        if self._find_turn(turn_id) is None:
+        if self._session.slot.find_turn(turn_id) is None:
             with suppress(InternalAgentDied):  # Its input may still be in the queue.
                 await self.perform(ops.UnknownOp("barrier", {}))
         with self._session.bus.subscribe(Subscription, self._opening(), REQUEST_EVENTS) as asked:
@@ -235,9 +235,9 @@ class Thread(ThreadView, trio.abc.AsyncResource):
                 await answer_requests(asked, handler, send)
             async for _ in asked:
                 pass
-        if (turn := self._find_turn(turn_id)) is None:
+        if (turn := self._session.slot.find_turn(turn_id)) is None:
             raise InvalidRequest(f"this thread has no turn {turn_id!r}")
-        return result_of(turn, shape)
+        return result_of(turn, shape, saved=self._session.journal.problem is None)
 
     @overload
     async def run(self, input: InputLike, **options: Unpack[RunOptions]) -> TurnResult[str]: ...
@@ -318,7 +318,8 @@ class Thread(ThreadView, trio.abc.AsyncResource):
         try:
             yield routed.turn_id, on_request or decline
         finally:
-            if self._is_active(routed.turn_id):
+            # A resent `client_id` joins a turn that is its first sender's to stop.
+            if routed.turn_id == submission.id and self._is_active(routed.turn_id):
                 await self._abandon(routed.turn_id)
 
     async def _abandon(self, turn_id: str) -> None:
@@ -335,6 +336,8 @@ def _shape(output: Any) -> Shape[Any] | None:
 def _request(given: InputLike, client_id: str | None) -> TurnInputRequest:
     if isinstance(given, str | inputs.Content):
         given = [given]
+    if isinstance(given, Mapping):
+        raise InvalidRequest("input is a string, content items or a TurnInputRequest, not a dict")
     if isinstance(given, Iterable):
         given = inputs.UserInput(
             tuple(inputs.Text(part) if isinstance(part, str) else part for part in given)

@@ -6,7 +6,7 @@ from functools import partial
 from ..ports import Extension, ThreadContext
 from ..protocol import trace
 from .bus import Bus
-from .jobs import Jobs, describe, logger
+from .jobs import CtrlC, Jobs, describe, logger
 from .tracing import TraceLog
 
 
@@ -40,6 +40,8 @@ class Hooks:
                 await self._jobs.call(
                     name, partial(method, self._thread, *arguments), self._deadline
                 )
+            except CtrlC:
+                pass
             except Exception as error:
                 logger.exception("%s failed", name)
                 self._bus.warn(f"{name} failed: {describe(error)}")

@@ -5,7 +5,8 @@ its deadline, the thread goes on, and only the nursery still waits for it.
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import trio
@@ -15,6 +16,10 @@ from ..protocol.errors import InternalAgentDied, ReentrantCall
 T = TypeVar("T")
 
 logger = logging.getLogger("codex_trio")
+
+
+class CtrlC(InternalAgentDied):
+    """A job has no result because Ctrl-C landed in it. That is reported elsewhere."""
 
 
 class Job:
@@ -65,13 +70,11 @@ class Jobs:
         errors: list[BaseException] = []
 
         async def awaited() -> None:
-            self._awaited.add(task := trio.lowlevel.current_task())
             try:
-                results.append(await interruptible(work))
+                with self.holding_up():
+                    results.append(await interruptible(work))
             except* Exception as group:
                 errors.append(first_leaf(group))
-            finally:
-                self._awaited.remove(task)
 
         job = self.start(name, awaited)
         try:
@@ -82,7 +85,16 @@ class Jobs:
                 await job.stop(self._grace_period)
         if results:
             return results[0]
-        raise errors[0] if errors else InternalAgentDied("the thread is being torn down")
+        raise errors[0] if errors else CtrlC("the thread is being torn down")
+
+    @contextmanager
+    def holding_up(self) -> Iterator[None]:
+        """The thread may be waiting for the current task, which so must not wait for it."""
+        self._awaited.add(task := trio.lowlevel.current_task())
+        try:
+            yield
+        finally:
+            self._awaited.remove(task)
 
     def forbid_reentry(self) -> None:
         """Turn a certain deadlock into an error."""
@@ -90,7 +102,7 @@ class Jobs:
         while self._awaited and task.parent_nursery is not None:
             if task in self._awaited:
                 raise ReentrantCall(
-                    "the thread is waiting for this hook, so the hook cannot wait for the thread; "
+                    "the thread is waiting for this code, which so cannot wait for the thread; "
                     "use submit()"
                 )
             task = task.parent_nursery.parent_task
@@ -99,7 +111,12 @@ class Jobs:
 @trio.lowlevel.disable_ki_protection
 async def interruptible(work: Callable[[], Awaitable[T]]) -> T:
     """Let Ctrl-C break into the host's code, which might spin. It never breaks into ours."""
-    return await work()
+    try:
+        return await work()
+    except (Exception, BaseExceptionGroup, trio.Cancelled, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # One tool's `sys.exit()` must not end every thread.
+        raise RuntimeError(describe(error)) from error
 
 
 def first_leaf(error: BaseException) -> BaseException:

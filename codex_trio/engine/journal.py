@@ -1,7 +1,8 @@
 """The rollout writer. Appending never waits; a flush says whether the store has it all."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -10,12 +11,14 @@ from ..ports import Rollout
 from ..protocol import records, trace
 from ..protocol.errors import InternalAgentDied, StoreError
 from ..rollout import ThreadState
-from .jobs import describe, logger
+from .jobs import describe
 from .options import Limits
 from .sizes import size_of
 from .tracing import TraceLog
 
 FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY = 0.25, 5.0
+#: A slow append outlasts its waiters; one that takes this many deadlines is started again.
+PATIENCE_IN_DEADLINES = 6
 
 
 class _Flush:
@@ -128,19 +131,13 @@ class Journal:
         return flush.ok
 
     async def _try_append(self, batch: tuple[records.Record, ...]) -> str | None:
-        try:
-            await self._rollout.append(batch)
-        except Exception as error:
-            return _cause(error)
-        return None
+        patience = PATIENCE_IN_DEADLINES * self._limits.flush_deadline
+        return await _problem_with(partial(self._rollout.append, batch), patience)
 
     async def _release(self) -> None:
-        with trio.move_on_after(self._limits.flush_deadline, shield=True):
-            try:
-                await self._rollout.release()
-            except Exception as error:
-                self.problem = _cause(error)
-                logger.error("a thread's rollout could not be released: %s", self.problem)
+        with trio.CancelScope(shield=True):
+            if problem := await _problem_with(self._rollout.release, self._limits.flush_deadline):
+                self.problem = problem
 
     def _report(self, problem: str) -> None:
         is_news, self.problem = self.problem is None, problem
@@ -148,5 +145,11 @@ class Journal:
             self._warn(f"The thread could not be saved, and will be retried: {problem}")
 
 
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, StoreError) and str(error) else describe(error)
+async def _problem_with(call: Callable[[], Awaitable[None]], seconds: float) -> str | None:
+    try:
+        with trio.move_on_after(seconds):
+            await call()
+            return None
+    except Exception as error:
+        return str(error) if isinstance(error, StoreError) and str(error) else describe(error)
+    return f"the store gave no answer in {seconds:g} seconds"

@@ -1,6 +1,6 @@
 """The submission loop: the only reader of a thread's queue."""
 
-from attrs import frozen
+from attrs import evolve, frozen
 from opentelemetry.trace import Tracer
 
 from ..protocol import events, ops, trace
@@ -8,6 +8,7 @@ from ..protocol.answers import Abort, ApproveWithRule
 from ..protocol.errors import CodexError, UnsupportedOperation
 from .bus import Bus
 from .jobs import logger
+from .requests import normalised
 from .routing import Router
 from .services import Services
 from .slot import Slot
@@ -64,13 +65,14 @@ class Loop:
         if not self.waiters.is_stale(op):
             match op:
                 case ops.ExecApproval(decision=Abort()) | ops.PatchApproval(decision=Abort()):
+                    self.waiters.record_abort(op)
                     return await self.slot.stop("interrupted")
                 case ops.ExecApproval(decision=ApproveWithRule()):
                     await self._store_rule(submission, op)
             if self.waiters.resolve(op):
                 return True
             if isinstance(op, ops.ResolveElicitation) and self.services.handler_of(op):
-                await self._delegate(submission)
+                await self._delegate(evolve(submission, op=normalised(op)))
                 return True
         logger.info("dropping %s: no request is waiting for it", op.tag)
         return False

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+from attrs import evolve
+
 from ..protocol import events, ops
 from ..protocol.answers import (
     Answer,
@@ -27,9 +29,13 @@ def key_of(message: events.Request | ops.AnswerOp) -> Hashable:
             return "question", message.id
         case events.ElicitationRequest() | ops.ResolveElicitation():
             return "elicitation", message.server_name, message.request_id
-        case events.RequestPermissions() | ops.RequestPermissionsResponse():
+        case events.RequestPermissions():
+            return "permissions", message.call_id
+        case ops.RequestPermissionsResponse():
             return "permissions", message.id
-        case events.DynamicToolCallRequest() | ops.DynamicToolResponse():
+        case events.DynamicToolCallRequest():
+            return "dynamic tool", message.call_id
+        case ops.DynamicToolResponse():
             return "dynamic tool", message.id
         case events.Request() | ops.ExecApproval() | ops.PatchApproval():
             return "approval", message.id
@@ -46,9 +52,9 @@ def op_for(request: events.Request, answer: Answer) -> ops.AnswerOp:
         case events.RequestUserInput(), UserAnswers() as answers:
             return ops.UserInputAnswer(request.turn_id, answers)
         case events.RequestPermissions(), PermissionGrant() as grant:
-            return ops.RequestPermissionsResponse(request.id, grant)
+            return ops.RequestPermissionsResponse(request.call_id, grant)
         case events.DynamicToolCallRequest(), DynamicToolResult() as result:
-            return ops.DynamicToolResponse(request.id, result)
+            return ops.DynamicToolResponse(request.call_id, result)
         case events.ElicitationRequest(server, request_id), Elicited(action, content, meta):
             return ops.ResolveElicitation(server, request_id, action, content, meta)
         case _, Deny(reason):
@@ -79,9 +85,14 @@ def answer_in(op: ops.AnswerOp, request: events.Request) -> Answer:
             return result
         case ops.RequestPermissionsResponse(_, grant), events.RequestPermissions(asked):
             return _cut_down(grant, asked)
-        case ops.ResolveElicitation(_, _, action, content, meta), _:
-            return Elicited(action, (content or {}) if action == "accept" else None, meta)
+        case ops.ResolveElicitation() as resolved, _:
+            return Elicited(resolved.decision, normalised(resolved).content, resolved.meta)
     raise InvalidRequest(f"{op.tag} does not answer {request.tag}")
+
+
+def normalised(op: ops.ResolveElicitation) -> ops.ResolveElicitation:
+    """An acceptance always has content, and nothing else has any (WAIT-9, WAIT-10)."""
+    return evolve(op, content=(op.content or {}) if op.decision == "accept" else None)
 
 
 def _cut_down(grant: PermissionGrant, asked: Permissions) -> PermissionGrant:

@@ -75,10 +75,11 @@ class Router:
 
         await self._report_change(before)
         if not running:
-            await self._slot.launch(turn, has_message=_is_message(request.input))
+            await self._slot.launch(turn)
 
     async def update_settings(self, submission_id: str, patch: ThreadSettingsOverrides) -> Settings:
         before = self._state.settings
+        self._journal.check_room()
         self._apply(submission_id, patch)
         await self._report_change(before)
         return self._state.settings
@@ -92,9 +93,9 @@ class Router:
             await self._slot.start_for_mail(submission.id)
 
     def inject(self, message: Message) -> None:
-        """TURN-16. A turn that was left unfinished takes it too, to keep its step in one piece."""
+        """TURN-16."""
         self._journal.check_room()
-        if (turn := self._state.open_turn) is None:
+        if self._slot.turn is None or (turn := self._state.open_turn) is None:
             self._bus.emit("", events.RawResponseItem(message), records.ItemRecorded(message))
         else:
             given = inputs.ItemInput(message)

@@ -1,6 +1,7 @@
 """A thread's services: each started on first use, and stopped at its stage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,11 @@ class _Launch(trio.TaskStatus[RunningService]):
         self.running: Any = None
         self.problem: str | None = None
         self.decided = trio.Event()
+        self.starting = ExitStack()
 
     def started(self, value: RunningService | None = None) -> None:
         self.running = value
+        self.starting.close()
         self.decided.set()
 
 
@@ -32,13 +35,13 @@ class Services:
     def __init__(
         self,
         services: Sequence[Service],
-        thread: ThreadContext,
+        enter_thread: Callable[[], AbstractContextManager[ThreadContext]],
         jobs: Jobs,
         bus: Bus,
         deadline: float,
     ) -> None:
         self._services = services
-        self._thread = thread
+        self._enter_thread = enter_thread
         self._jobs = jobs
         self._bus = bus
         self._deadline = deadline
@@ -49,12 +52,10 @@ class Services:
         return next((service for service in self._services if type(op) in service.ops), None)
 
     async def handle(self, service: Service, submission: Submission) -> None:
-        async def start_and_handle() -> None:
-            running: RunningService = await self.running(service)
-            await running.handle(submission)
-
+        running: RunningService = await self.running(service)
+        handle = partial(running.handle, submission)
         try:
-            await self._jobs.call(f"{_name(service)}.handle", start_and_handle, self._deadline)
+            await self._jobs.call(f"{_name(service)}.handle", handle, self._deadline)
         except CodexError:
             raise
         except Exception as error:
@@ -70,14 +71,20 @@ class Services:
         if (launch := self._launches.get(id(service))) is None:
             launch = self._launches[id(service)] = _Launch()
             launch.job = self._jobs.start(_name(service), partial(self._serve, service, launch))
-        await launch.decided.wait()
+        with trio.move_on_after(self._deadline):
+            await launch.decided.wait()
+        if not launch.decided.is_set():
+            launch.problem = f"did not start in {self._deadline:g} seconds"
+            await launch.job.stop(self._deadline)
         if launch.problem is not None:
             raise Fatal(f"{_name(service)} {launch.problem}")
         return launch.running
 
     async def _serve(self, service: Service, launch: _Launch) -> None:
         try:
-            await interruptible(partial(service.serve, self._thread, task_status=launch))
+            with self._enter_thread() as thread, launch.starting:
+                launch.starting.enter_context(self._jobs.holding_up())
+                await interruptible(partial(service.serve, thread, task_status=launch))
         except* Exception as group:
             logger.exception("%s failed", _name(service))
             launch.problem = f"failed: {describe(first_leaf(group))}"

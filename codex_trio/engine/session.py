@@ -8,6 +8,7 @@ supervisor                  shielded, so that teardown keeps its order when the 
 """
 
 from collections.abc import Callable
+from contextlib import closing
 
 import trio
 from opentelemetry.trace import Tracer
@@ -75,7 +76,13 @@ class Session:
         self._hooks = hooks = Hooks(
             equipment.extensions, inside, jobs, bus, log, limits.hook_deadline
         )
-        self._services = Services(equipment.services, inside, jobs, bus, limits.service_deadline)
+        self._services = Services(
+            equipment.services,
+            lambda: closing(_Inside(self, equipment.context)),
+            jobs,
+            bus,
+            limits.service_deadline,
+        )
         host = CallHost(
             context=equipment.context,
             waiters=waiters,
@@ -203,6 +210,7 @@ class _Inside:
         self.id = session.id
         self.context = context
         self._session = session
+        self._observers: list[Callable[[events.Event], None]] = []
 
     @property
     def settings(self) -> Settings:
@@ -213,7 +221,13 @@ class _Inside:
         self._session.bus.emit(id, msg)
 
     def watch(self, observer: Callable[[events.Event], None]) -> None:
+        self._observers.append(observer)
         self._session.bus.observers.append(observer)
+
+    def close(self) -> None:
+        """A service's observers end with it."""
+        for observer in self._observers:
+            self._session.bus.observers.remove(observer)
 
     @trio.lowlevel.enable_ki_protection
     def inject(self, message: Message) -> None:

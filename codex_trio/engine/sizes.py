@@ -27,6 +27,8 @@ def size_of(value: records.Record | events.EventMsg) -> int:
             return OVERHEAD + len(value.message)
         case records.InputAccepted() | records.MailReceived():
             return OVERHEAD + value.input.size
+        case records.SettingsChanged():
+            return OVERHEAD + len(value.settings.instructions)
     return OVERHEAD
 
 

@@ -8,9 +8,10 @@ finds the slot reserved or ending.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 import trio
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import INVALID_SPAN, Tracer, use_span
 
 from ..ports import System
 from ..protocol import events, records
@@ -82,7 +83,7 @@ class Slot:
         assert self._state.open_turn is not None
         return ActiveTurn(self._state.open_turn, self._journal, self._bus, self._system)
 
-    async def launch(self, turn: ActiveTurn, *, has_message: bool) -> None:
+    async def launch(self, turn: ActiveTurn) -> None:
         if self._orphan is not None:
             await self._save_ending(self._orphan.turn_id)
             self._bus.emit(self._orphan.turn_id, self._orphan)
@@ -97,7 +98,7 @@ class Slot:
             )
         )
         # Here rather than in the task, so that no interrupt can come before the prompt.
-        turn.deliver(with_mail=not has_message)
+        turn.deliver()
         self._journal.flush_soon()
         job = self._job = self._jobs.start("turn", lambda: self._run(turn, job))
 
@@ -105,7 +106,8 @@ class Slot:
         """The scheduler: trigger mail starts a turn if the slot is empty (MAIL-3)."""
         if self._takes_mail and self.turn is None and self._state.has_trigger_mail:
             turn = self.reserve(turn_id or self._system.new_id(), lineage_of(self._state.mailbox))
-            await self.launch(turn, has_message=False)
+            with nullcontext() if turn_id else use_span(INVALID_SPAN):  # Not the last turn's trace.
+                await self.launch(turn)
 
     def seal(self) -> None:
         """The thread is closing: mail starts no more turns."""
@@ -160,6 +162,12 @@ class Slot:
             self._bus.warn(f"The end of this turn is not saved: {self._journal.problem}", turn_id)
 
     # Views
+
+    def find_turn(self, turn_id: str) -> Turn | None:
+        opened = self.turn.opened if self.turn else self._state.open_turn
+        if opened is not None and opened.id == turn_id:
+            return opened.view()
+        return next((t for t in reversed(self._state.ended_turns) if t.id == turn_id), None)
 
     def turns(self) -> tuple[Turn, ...]:
         """A turn shows as ended only from its terminal event on (G9)."""

@@ -113,9 +113,9 @@ class ActiveTurn:
     def _completed(self, item: TurnItem) -> None:
         self.emit(events.ItemCompleted(self._thread_id, self.id, item, self._system.now_ms()))
 
-    def deliver(self, *, with_mail: bool) -> None:
+    def deliver(self) -> None:
         """Move pending input, and then mail, into history."""
-        inputs, mails = len(self.opened.pending), len(self.thread.mailbox) if with_mail else 0
+        inputs, mails = len(self.opened.pending), len(self.thread.mailbox)
         if inputs or mails:
             self.record(records.InputDelivered(inputs, mails))
 
@@ -123,6 +123,10 @@ class ActiveTurn:
         self.record(records.ItemRecorded(message))
 
     # The model's response
+
+    def begin_step(self) -> None:
+        if self.opened.last_agent_message is not None:  # Only the last step's counts (TURN-5).
+            self.record(records.StepEnded())
 
     def stream(self, item_id: str, text: str, kind: DeltaKind) -> None:
         if item_id not in self._streaming:

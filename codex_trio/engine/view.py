@@ -109,6 +109,3 @@ class ThreadView:
     def _is_active(self, turn_id: str) -> bool:
         turn = self._session.slot.turn
         return turn is not None and turn.id == turn_id
-
-    def _find_turn(self, turn_id: str) -> Turn | None:
-        return next((turn for turn in reversed(self.turns) if turn.id == turn_id), None)

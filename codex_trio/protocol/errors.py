@@ -155,11 +155,13 @@ class ModelError(CodexError):
         *,
         http_status_code: int | None = None,
         retry_in: float | None = None,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
         self.http_status_code = http_status_code
         self.retry_in = retry_in
+        self.usage = usage
 
 
 class StoreError(CodexError):

@@ -99,12 +99,16 @@ class Turn:
 
 @frozen
 class TurnResult(Generic[T_co]):
-    """A completed turn. `output` is `text` parsed as the type that was asked for."""
+    """A completed turn. `output` is `text` parsed as the type that was asked for.
+
+    `saved` is false while the store is failing, since the turn may not have reached it.
+    """
 
     turn_id: str
     text: str
     output: T_co
     usage: Usage
+    saved: bool
 
 
 @frozen

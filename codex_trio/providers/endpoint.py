@@ -164,7 +164,13 @@ class Endpoint:
         if failure.fix:
             message += f"; {failure.fix}"
         retry_in = failure.retry_in(request.attempt, self._max_retries)
-        return ModelError(message, failure.code, http_status_code=failure.status, retry_in=retry_in)
+        return ModelError(
+            message,
+            failure.code,
+            http_status_code=failure.status,
+            retry_in=retry_in,
+            usage=failure.usage,
+        )
 
     def _quote(self, text: str) -> str:
         """Foreign text as one short line, with no secrets and no control characters."""

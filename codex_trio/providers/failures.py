@@ -10,6 +10,7 @@ import msgspec
 from attrs import define
 
 from ..protocol.errors import ErrorCode
+from ..protocol.usage import Usage
 from .retries import MAX_WAIT, backoff, wait_in_headers, wait_in_message
 
 SET_KEY = "set OPENAI_API_KEY or pass api_key="
@@ -31,6 +32,7 @@ class Failure(Exception):
     detail: str = ""
     status: int | None = None
     wait: float | None = None
+    usage: Usage | None = None
 
     def retry_in(self, attempt: int, max_retries: int) -> float | None:
         if attempt >= min(self.retries, max_retries):

@@ -190,7 +190,6 @@ class ThreadState:
 
     def _deliver(self, inputs: int, mails: int) -> None:
         turn = self._turn
-        turn.last_agent_message = None
         for _ in range(inputs):
             accepted = turn.pending.take()
             self._show(accepted.id, accepted.input)

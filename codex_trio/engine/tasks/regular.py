@@ -11,7 +11,7 @@ from ..hooks import Hooks
 from ..jobs import describe, first_leaf, logger
 from ..options import Limits
 from ..turn import ActiveTurn
-from .step import Sampler, Step
+from .step import Sampler
 
 #: The model is told about the token budget when this share of it is left.
 LOW_BUDGET = 0.2
@@ -41,9 +41,9 @@ class RegularTask:
             await trio.lowlevel.checkpoint_if_cancelled()
             _check_limits(turn, steps)
             if steps or failures or not has_prompt:
-                turn.deliver(with_mail=True)
+                turn.deliver()
+            _remind_of_budget(turn)
             step = await self.sampler.take_step(turn, failures)
-            _remind_of_budget(turn, step)
 
             if step.retry_in is not None:
                 failures += 1
@@ -98,10 +98,11 @@ def _check_limits(turn: ActiveTurn, steps: int) -> None:
         raise _OutOfTokens(f"The thread has used up token_budget={budget}.")
 
 
-def _remind_of_budget(turn: ActiveTurn, step: Step) -> None:
-    if (budget := turn.settings.token_budget) is None or step.usage is None:
-        return
-    left = budget - turn.thread.usage.total_tokens
-    if 0 < left <= budget * LOW_BUDGET < left + step.usage.total_tokens:
-        reminder = f"This thread has {left} tokens left in its budget. Finish soon."
-        turn.note(Message.of("developer", f"<token_budget>\n{reminder}\n</token_budget>"))
+def _remind_of_budget(turn: ActiveTurn) -> None:
+    """Once for each budget, and again if a rollback or a compaction takes the reminder away."""
+    budget = turn.settings.token_budget
+    if budget is not None and budget - turn.thread.usage.total_tokens <= budget * LOW_BUDGET:
+        text = f"At most {LOW_BUDGET:.0%} of this thread's {budget} tokens is left. Finish soon."
+        reminder = Message.of("developer", f"<token_budget>\n{text}\n</token_budget>")
+        if reminder not in turn.thread.items:
+            turn.note(reminder)

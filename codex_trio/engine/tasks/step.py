@@ -1,12 +1,12 @@
 """A step: one model request, and the tool calls that it makes."""
 
+from functools import partial
 from typing import Literal
 
 import trio
 from attrs import evolve, field, frozen
 
 from ...ports import (
-    Completion,
     DeltaKind,
     EncodedHistory,
     Model,
@@ -15,11 +15,11 @@ from ...ports import (
     System,
 )
 from ...protocol import events, records, trace
-from ...protocol.codec import checked_copy
+from ...protocol.codec import checked_copy, to_json
 from ...protocol.errors import ModelError
 from ...protocol.items import Call, Message, Reasoning, ResponseItem
 from ...protocol.usage import Usage
-from ..jobs import describe, first_leaf, logger
+from ..jobs import describe, first_leaf, interruptible, logger
 from ..options import Limits
 from ..tracing import TraceLog
 from ..turn import ActiveTurn
@@ -39,19 +39,20 @@ class Step:
         self._turn = turn
         self._calls = calls
         self._system = system
-        self._room = room
+        self._room = 2 * room  # Text comes twice: in deltas, and then in its item.
 
+    @trio.lowlevel.enable_ki_protection
     def delta(self, item_id: str, text: str, kind: DeltaKind = "text") -> None:
         if not self.stream.cancel_called:
-            self._room -= len(text)
-            if self._room < 0:
-                raise ModelError("The model's response is past the limit for one message.")
+            self._take_room(len(text))
             self._turn.stream(item_id, text, kind)
 
+    @trio.lowlevel.enable_ki_protection
     def item(self, item: ResponseItem) -> None:
         if self.stream.cancel_called or not self._turn.is_open:
             return
         item = self._identified(checked_copy(item))
+        self._take_room(len(to_json(item)))
         self._turn.record(records.ItemRecorded(item))
         if isinstance(item, Call):
             self.needs_follow_up = True
@@ -61,6 +62,16 @@ class Step:
         elif self._turn.thread.mailbox:
             self.needs_follow_up = True
             self.stream.cancel()  # MAIL-13
+
+    def count(self, usage: Usage | None) -> None:
+        if usage is not None:
+            self.usage = usage
+            self._turn.record(records.UsageRecorded(usage))
+
+    def _take_room(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise ModelError("The model's response is past the limit for one message.")
 
     def _identified(self, item: ResponseItem) -> ResponseItem:
         if isinstance(item, Call):
@@ -88,6 +99,7 @@ class Sampler:
 
     async def take_step(self, turn: ActiveTurn, failures: int) -> Step:
         """Calls that a broken response had made still finish, so that none has to run again."""
+        turn.begin_step()
         async with trio.open_nursery() as nursery:
             calls = StepCalls(self.toolbox, turn, nursery)
             step = Step(turn, calls, self.system, self.limits.message_bytes)
@@ -106,14 +118,17 @@ class Sampler:
         self.log(trace.ModelRequested, turn.id, turn.settings.model)
         try:
             with step.stream, turn.busy_with(f"model {turn.settings.model}"):
-                completion = await self.model.respond(self._request(turn, failures), step)
-                _complete(turn, step, completion)
+                respond = partial(self.model.respond, self._request(turn, failures), step)
+                completion = await interruptible(respond)
+                step.needs_follow_up |= not completion.end_turn
+                step.count(completion.usage)
             if step.stream.cancel_called:
                 outcome = "cut_short"
             else:
                 outcome = "completed" if completion.end_turn else "continued"
         except* Exception as group:
             step.error = _model_error(first_leaf(group))
+            step.count(step.error.usage)
             if failures < self.limits.model_retries:
                 step.retry_in = step.error.retry_in
             outcome = "failed" if step.retry_in is None else "retrying"
@@ -142,13 +157,6 @@ class Sampler:
             resources=self.resources,
             encoded=self.encoded,
         )
-
-
-def _complete(turn: ActiveTurn, step: Step, completion: Completion) -> None:
-    step.needs_follow_up |= not completion.end_turn
-    if completion.usage is not None:
-        step.usage = completion.usage
-        turn.record(records.UsageRecorded(completion.usage))
 
 
 def _model_error(error: BaseException) -> ModelError:

@@ -135,14 +135,21 @@ class ReplyReader:
 
     def _end(self, ending: str, raw: Raw) -> Completion:
         response = _decode(raw, _Response)
+        usage = None if response.usage is None else _convert_usage(response.usage)
+        try:
+            self._check_complete(ending, response)
+        except Failure as failure:
+            failure.usage = usage  # The tokens are spent all the same.
+            raise
+        return Completion(usage, end_turn=response.end_turn is not False)
+
+    def _check_complete(self, ending: str, response: _Response) -> None:
         if "failed" in (ending, response.status):
             raise service_failure(msgspec.json.encode(response.error or {"message": "no reason"}))
         if "incomplete" not in (ending, response.status):
             self._recover_items(response.output or [])
         if "incomplete" in (ending, response.status, *(item.status for item in self._finished)):
             raise _incomplete((response.incomplete_details or _IncompleteDetails()).reason)
-        usage = None if response.usage is None else _convert_usage(response.usage)
-        return Completion(usage, end_turn=response.end_turn is not False)
 
     def _recover_items(self, output: list[Raw]) -> None:
         """Take any item whose own event was missing or unreadable from the final list."""
