@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo live test lint
+.PHONY: bench demo live test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
@@ -11,6 +11,9 @@ test: .venv/installed
 
 live: .venv/installed
 	$(BIN)/pytest tests/live --capture=no --quiet --timeout=1800
+
+bench: .venv/installed
+	$(BIN)/python tests/benchmarks/compare.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
