@@ -3,16 +3,19 @@
 from .api import open_engine, open_thread
 from .engine.engine import Engine
 from .engine.following import TurnStream
-from .engine.handle import HandleClosed, Thread
+from .engine.handle import HandleClosed
 from .engine.options import Limits, ThreadOptions
 from .engine.subscriptions import EventStream, Snapshot
-from .ports import Extension, Service, Stage, ThreadContext, ToolContext
+from .engine.thread import Thread
+from .engine.view import StoredThread
+from .ports import Extension, Service, Stage, ThreadContext, ThreadInfo, ThreadPage, ToolContext
 from .protocol import answers, events, inputs, items, ops, turns
 from .protocol.answers import Abort, Approve, ApproveForSession, Deny
 from .protocol.codec import from_json, to_json
 from .protocol.errors import (
     CodexError,
     Fatal,
+    HandingOver,
     InternalAgentDied,
     InvalidOutput,
     InvalidRequest,
@@ -21,6 +24,7 @@ from .protocol.errors import (
     ModelError,
     ReentrantCall,
     RequestClosed,
+    RollbackFailed,
     RolloutDamaged,
     StoreError,
     ThreadBusy,
@@ -52,7 +56,15 @@ from .protocol.settings import (
     Settings,
     ThreadSettingsOverrides,
 )
-from .protocol.turns import ThreadEnd, Turn, TurnResult
+from .protocol.turns import (
+    HasLiveDescendants,
+    NotActive,
+    Suspended,
+    ThreadEnd,
+    Turn,
+    TurnResult,
+    UnsupportedTask,
+)
 from .protocol.usage import Usage
 from .tools import tool
 
@@ -67,7 +79,9 @@ __all__ = [
     "EventStream",
     "Extension",
     "Fatal",
+    "HandingOver",
     "HandleClosed",
+    "HasLiveDescendants",
     "Image",
     "InternalAgentDied",
     "InvalidOutput",
@@ -79,9 +93,11 @@ __all__ = [
     "Mail",
     "ModeSettings",
     "ModelError",
+    "NotActive",
     "NotSubmitted",
     "ReentrantCall",
     "RequestClosed",
+    "RollbackFailed",
     "RolloutDamaged",
     "SandboxPolicy",
     "Service",
@@ -91,15 +107,19 @@ __all__ = [
     "Started",
     "Steered",
     "StoreError",
+    "StoredThread",
+    "Suspended",
     "Text",
     "Thread",
     "ThreadBusy",
     "ThreadContext",
     "ThreadEnd",
     "ThreadExists",
+    "ThreadInfo",
     "ThreadLocked",
     "ThreadNotFound",
     "ThreadOptions",
+    "ThreadPage",
     "ThreadSettingsOverrides",
     "ToolContext",
     "ToolError",
@@ -113,6 +133,7 @@ __all__ = [
     "TurnSuspended",
     "UnsupportedFormat",
     "UnsupportedOperation",
+    "UnsupportedTask",
     "Usage",
     "answers",
     "events",

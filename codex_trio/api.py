@@ -9,9 +9,10 @@ import trio
 import uuid_utils
 from opentelemetry.trace import TracerProvider, get_tracer
 
-from .engine.engine import Engine, run_engine
-from .engine.handle import Thread
+from .engine.engine import Configure, Engine, run_engine
 from .engine.options import ThreadOptions
+from .engine.session import Shared
+from .engine.thread import Thread
 from .ports import System, ThreadStore
 from .protocol.errors import InvalidRequest
 from .protocol.items import ResponseItem
@@ -41,6 +42,8 @@ class RealSystem:
 def open_engine(
     *,
     store: ThreadStore | None = None,
+    configure: Configure | None = None,
+    idle_timeout: float | None = None,
     tracer_provider: TracerProvider | None = None,
     system: System | None = None,
     **defaults: Unpack[ThreadOptions],
@@ -48,12 +51,16 @@ def open_engine(
     """An engine for many threads, with `defaults` for their options.
 
     However the `async with` is left, its threads are torn down in order and waited for. The default
-    store is a new `MemoryStore`.
+    store is a new `MemoryStore`. `configure` gives a thread's options each time that it is loaded.
+    With `idle_timeout`, a thread outlives its last handle until it has been idle, or parked on a
+    request, for that many seconds.
     """
-    tracer = get_tracer("codex_trio", tracer_provider=tracer_provider)
-    return run_engine(
-        MemoryStore() if store is None else store, system or RealSystem(), tracer, defaults
+    shared = Shared(
+        store=MemoryStore() if store is None else store,
+        system=system or RealSystem(),
+        tracer=get_tracer("codex_trio", tracer_provider=tracer_provider),
     )
+    return run_engine(shared, defaults, configure, idle_timeout)
 
 
 @asynccontextmanager

@@ -74,6 +74,12 @@ class Bus:
     def _unsubscribe(self, subscription: Subscription) -> None:
         self.subscriptions = tuple(s for s in self.subscriptions if s is not subscription)
 
+    def end_followers(self, turn_id: str) -> None:
+        """The turn will have no terminal event here, so nobody may go on waiting for one."""
+        for subscription in self.subscriptions:
+            if subscription._turn_id == turn_id:
+                subscription._end()
+
     def close(self) -> None:
         """End each stream after what it has yet to read."""
         self._is_open = False

@@ -1,18 +1,16 @@
 """The engine: the threads that are loaded in this process, and what they share."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 import trio
-from opentelemetry.trace import Tracer
 
-from ..ports import Rollout, System, ThreadStore
+from ..ports import ThreadInfo, ThreadPage
 from ..protocol import ops, records
 from ..protocol.codec import checked_copy
-from ..protocol.errors import InternalAgentDied, RolloutDamaged, ThreadExists
+from ..protocol.errors import CodexError, InvalidRequest, StoreError, ThreadExists
 from ..protocol.items import ResponseItem
 from ..protocol.settings import (
     NO_OVERRIDES,
@@ -23,15 +21,20 @@ from ..protocol.settings import (
     ThreadSettingsOverrides,
 )
 from ..protocol.tagged import JsonObject
-from ..rollout import ThreadState, check_well_formed
-from .handle import Thread
+from ..protocol.turns import SuspendOutcome
+from ..rollout import ThreadState, check_well_formed, records_for_fork
+from .adoption import Adoption
+from .handover import drain_and_release, refuse_new_work
 from .hosting import open_host_nursery
+from .jobs import logger
+from .loading import fold
 from .options import Equipment, Limits, ThreadOptions, settings_patch
-from .resources import SharedResources
-from .session import Session
+from .registry import Registry
+from .session import Session, Shared
+from .thread import Thread
+from .view import StoredThread
 
-#: Loading a long thread lets other tasks run after this many records.
-RECORDS_BETWEEN_CHECKPOINTS = 1000
+Configure: TypeAlias = Callable[[ThreadInfo], Awaitable[ThreadOptions]]
 
 
 class Engine:
@@ -39,23 +42,18 @@ class Engine:
 
     def __init__(
         self,
-        nursery: trio.Nursery,
-        store: ThreadStore,
-        system: System,
-        tracer: Tracer,
-        resources: SharedResources,
+        registry: Registry,
+        shared: Shared,
         defaults: ThreadOptions,
+        configure: Configure | None,
     ) -> None:
-        self._nursery = nursery
-        self._store = store
-        self._system = system
-        self._tracer = tracer
-        self._resources = resources
+        self._registry = registry
+        self._shared = shared
+        self._store = shared.store
         self._defaults = defaults
-        self._sessions: dict[str, Session] = {}
-        self._opening: dict[str, trio.Event] = {}
-        self._crashes: list[Exception] = []
-        self._is_open = True
+        self._configure = configure
+
+    # Opening
 
     @trio.lowlevel.enable_ki_protection
     async def start_thread(
@@ -71,31 +69,65 @@ class Engine:
         `history` seeds earlier conversation. A thread with an `id`, `history` or `metadata` is
         stored at once, any other when it is first used. A duplicate id raises `ThreadExists`.
         """
-        thread_id = self._system.new_id() if id is None else id
+        seeded = [checked_copy(records.ItemRecorded(item)) for item in history]
+        check_well_formed(record.item for record in seeded)
+        return await self._create(id, metadata or {}, seeded, options)
+
+    @trio.lowlevel.enable_ki_protection
+    async def fork_thread(
+        self,
+        source_id: str,
+        *,
+        id: str | None = None,
+        metadata: JsonObject | None = None,
+        **options: Unpack[ThreadOptions],
+    ) -> Thread:
+        """A new thread with the ended turns, the settings and the metadata of another."""
+        if (session := await self._registry.live(source_id)) is not None:
+            session.journal.create()
+            if not await session.journal.flush():
+                raise StoreError(f"thread {source_id!r} is not saved: {session.journal.problem}")
+        stored = await self._store.read(source_id)
+        source = await fold(source_id, stored)
+        metadata = source.created.metadata if metadata is None else metadata
+        return await self._create(id, metadata, records_for_fork(stored), options, source)
+
+    async def _create(
+        self,
+        id: str | None,
+        metadata: JsonObject,
+        past: Sequence[records.Record],
+        options: ThreadOptions,
+        source: ThreadState | None = None,
+    ) -> Thread:
+        system = self._shared.system
+        thread_id, now = system.new_id() if id is None else id, system.now_ms()
         records.check_thread_id(thread_id)
+        options = await self._configured(ThreadInfo(thread_id, now, now, metadata, None), options)
         equipment = Equipment.of(self._defaults | options)
-        settings = _default_settings(equipment.model.name).patched(_patch(self._defaults))
+        base = source.settings if source else _settings_from(self._defaults, equipment.model.name)
+        settings = base.patched(_patch(options))
         created = records.ThreadCreated(
             records.FORMAT_VERSION,
             thread_id,
-            self._system.now_ms(),
-            settings.patched(_patch(options)),
-            metadata or {},
+            now,
+            settings,
+            metadata,
+            source.created.thread_id if source else None,
         )
-        state = ThreadState(checked_copy(created))
-        seeded = [checked_copy(records.ItemRecorded(item)) for item in history]
-        check_well_formed(record.item for record in seeded)
+        first = [checked_copy(created), *past]
+        if source is not None:
+            first.append(records.SettingsChanged(settings))
+        state = await fold(thread_id, first)
 
-        if await self._live(thread_id) is not None:
+        if await self._registry.live(thread_id) is not None:
             raise ThreadExists(thread_id)
-        async with self._claiming(thread_id) as claims:
-            claims.append(rollout := await self._store.create(thread_id))
-            session = self._session(state, rollout, equipment, resumed=False)
-            if id is not None or metadata:
-                session.journal.create()
-            for record in seeded:
-                session.journal.append(record)
-            thread = self._launch(session)
+        async with self._registry.claiming(thread_id) as claim:
+            claim.rollout = await self._store.create(thread_id)
+            session = Session(state, claim.rollout, equipment, self._shared, stored=0)
+            if id is not None or metadata or len(first) > 1:
+                session.journal.create(first)
+            thread = self._registry.launch(session)
         return await _when_ready(session, thread)
 
     @trio.lowlevel.enable_ki_protection
@@ -107,134 +139,147 @@ class Engine:
         """
         records.check_thread_id(id)
         patch = _patch(options)
-        if (session := await self._live(id)) is not None:
+        if (session := await self._registry.live(id)) is not None:
             return await _when_ready(session, Thread(session), patch)
+        thread = await self._load(id, options, only_to_adopt=False)
+        assert thread is not None
+        return thread
 
-        equipment = Equipment.of(self._defaults | options)
-        async with self._claiming(id) as claims:
-            rollout, stored = await self._store.claim(id)
-            claims.append(rollout)
-            state = await _fold(id, stored)
-            session = self._session(state, rollout, equipment, resumed=True)
-            if (settings := state.settings.patched(patch)) != state.settings:
-                session.journal.append(records.SettingsChanged(settings))
-            thread = self._launch(session)
+    async def _load(self, id: str, options: ThreadOptions, *, only_to_adopt: bool) -> Thread | None:
+        async with self._registry.claiming(id) as claim:
+            claim.rollout, stored = await self._store.claim(id)
+            state = await fold(id, stored)
+            claim.is_adoptable = state.is_adoptable
+            if only_to_adopt and not state.is_adoptable:
+                return None
+            created = state.created
+            info = ThreadInfo(id, created.created_at_ms, _last_used(state), created.metadata, None)
+            options = await self._configured(info, options)
+            equipment, patch = Equipment.of(self._defaults | options), _patch(options)
+            session = Session(state, claim.rollout, equipment, self._shared, stored=len(stored))
+            session.router.resume_with(patch)
+            thread = self._registry.launch(session)
         return await _when_ready(session, thread)
 
-    async def _live(self, thread_id: str) -> Session | None:
-        """Waits out a thread that is opening or closing."""
-        while True:
-            session = self._sessions.get(thread_id)
-            if thread_id in self._opening:
-                await self._opening[thread_id].wait()
-            elif session is not None and not session.queue.is_open:
-                session.jobs.forbid_reentry()
-                await session.closed.wait()
-            else:
-                return session
+    async def _configured(self, info: ThreadInfo, options: ThreadOptions) -> ThreadOptions:
+        return options if self._configure is None else await self._configure(info) | options
 
-    @asynccontextmanager
-    async def _claiming(self, thread_id: str) -> AsyncIterator[list[Rollout]]:
-        """Keeps other openers out, and releases the claim if no session takes it over."""
-        self._check_open()
-        self._opening[thread_id] = trio.Event()
-        claims: list[Rollout] = []
-        try:
-            yield claims
-        except BaseException:
-            with trio.move_on_after(Limits().flush_deadline, shield=True):
-                for rollout in claims:
-                    await rollout.release()
-            raise
-        finally:
-            self._opening.pop(thread_id).set()
+    # Looking, without a claim
 
-    def _session(
-        self, state: ThreadState, rollout: Rollout, equipment: Equipment, *, resumed: bool
-    ) -> Session:
-        return Session(
-            state,
-            rollout,
-            equipment,
-            resumed=resumed,
-            resources=self._resources,
-            system=self._system,
-            tracer=self._tracer,
-        )
+    async def read_thread(self, id: str) -> StoredThread:
+        """A thread as it stands, wherever it is open."""
+        records.check_thread_id(id)
+        if (session := await self._registry.live(id)) is not None:
+            await trio.lowlevel.checkpoint()
+            return StoredThread.of(session.state, session.slot.turns())
+        state = await fold(id, await self._store.read(id))
+        return StoredThread.of(state, state.turns)
 
-    def _launch(self, session: Session) -> Thread:
-        self._check_open()
-        self._sessions[session.id] = session
-        self._nursery.start_soon(self._supervise, session, name="thread")
-        return Thread(session)
+    async def list_threads(
+        self, *, metadata: JsonObject | None = None, cursor: str | None = None, limit: int = 50
+    ) -> ThreadPage:
+        """Stored threads whose metadata includes `metadata`, most recently written first."""
+        return await self._store.list(metadata=metadata, cursor=cursor, limit=limit)
 
     @trio.lowlevel.enable_ki_protection
-    async def _supervise(self, session: Session) -> None:
-        await session.supervise(on_closed=partial(self._sessions.pop, session.id))
-        if isinstance(session.failure, Exception):
-            self._crashes.append(session.failure)  # Raising it now would cancel the host.
-        elif session.failure is not None:
-            raise session.failure
-
-    def _check_open(self) -> None:
-        if not self._is_open:
-            raise InternalAgentDied("the engine is closed")
-
-    def _close(self) -> None:
-        self._is_open = False
-        for session in self._sessions.values():
+    async def delete_thread(self, id: str) -> None:
+        """Delete a thread, after ending it if it is live here. Live elsewhere: `ThreadLocked`."""
+        records.check_thread_id(id)
+        while (session := await self._registry.live(id)) is not None:
+            session.jobs.forbid_reentry()
+            session.journal.create()  # So that even an unused thread is there to be deleted.
             session.queue.close()
+        with self._registry.exclusively(id):
+            await self._store.delete(id)
+
+    # Moving between workers
+
+    def adopt(self, *, interval: float = 1) -> Adoption:
+        """Claim and recover turns that another worker suspended or died in, and yield the handles.
+
+        Turns that are parked on a request stay where they are. This looks every `interval`
+        seconds, and ends once `suspend_all` is called. Close each handle when its turn is over.
+        """
+
+        async def load(id: str) -> Thread | None:
+            is_here = await self._registry.live(id) is not None
+            return None if is_here else await self._load(id, {}, only_to_adopt=True)
+
+        return Adoption(self._store, load, self._registry.stopped, interval)
+
+    async def suspend_all(self, *, drain: float = 0) -> dict[str, SuspendOutcome | CodexError]:
+        """Refuse new work, give running tools `drain` seconds, and then release every thread.
+
+        Returns the outcome for each thread id. An idle thread just closes. A thread whose outcome
+        is an error may still be here; call this again, or leave the engine to interrupt it.
+        """
+        outcomes: dict[str, SuspendOutcome | CodexError] = {}
+
+        async def release(session: Session) -> None:
+            outcomes[session.id] = await drain_and_release(session, drain)
+
+        sessions = self._registry.stop_admitting()
+        for session in sessions:
+            session.jobs.forbid_reentry()
+            refuse_new_work(session)
+        async with open_host_nursery() as nursery:
+            for session in sessions:
+                nursery.start_soon(release, session)
+        return outcomes
 
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def run_engine(
-    store: ThreadStore, system: System, tracer: Tracer, defaults: ThreadOptions
+    shared: Shared, defaults: ThreadOptions, configure: Configure | None, idle_timeout: float | None
 ) -> AsyncIterator[Engine]:
     """However the block is left, every thread is torn down in order, and waited for."""
     _patch(defaults)  # A bad option is reported here rather than by the first thread.
-    resources = SharedResources()
-    try:
-        async with open_host_nursery() as nursery:
-            engine = Engine(nursery, store, system, tracer, resources, defaults)
+    if idle_timeout is not None and not idle_timeout > 0:
+        raise InvalidRequest("idle_timeout must be more than 0 seconds")
+    serving = trio.CancelScope(shield=True)  # Leases must last through the teardown.
+
+    @trio.lowlevel.enable_ki_protection
+    async def serve_store() -> None:
+        with serving:
             try:
-                yield engine
-            finally:
-                engine._close()
-    finally:
-        await resources.close(defaults.get("limits", Limits()).service_deadline)
-    if engine._crashes:
-        raise engine._crashes[0]
+                await shared.store.serve()
+            except Exception:
+                logger.exception("the store's background work failed")
+
+    async with open_host_nursery() as background:
+        background.start_soon(serve_store, name="store")
+        try:
+            async with open_host_nursery() as nursery:
+                registry = Registry(nursery, idle_timeout)
+                try:
+                    yield Engine(registry, shared, defaults, configure)
+                finally:
+                    for session in registry.stop_admitting():
+                        session.queue.close()
+        finally:
+            serving.cancel()
+            await shared.resources.close(defaults.get("limits", Limits()).service_deadline)
+    if registry.crashes:
+        raise registry.crashes[0]
 
 
 def _patch(options: ThreadOptions) -> ThreadSettingsOverrides:
     return settings_patch(options, getattr(options.get("model"), "name", None))
 
 
-def _default_settings(model: str) -> Settings:
+def _settings_from(defaults: ThreadOptions, model: str) -> Settings:
     return Settings(
         cwd=str(Path.cwd()),
         approval_policy="on-request",
         sandbox_policy=SandboxPolicy("read-only"),
         collaboration_mode=CollaborationMode("default", ModeSettings(model)),
-    )
+    ).patched(_patch(defaults))
 
 
-async def _fold(thread_id: str, stored: Sequence[records.Record]) -> ThreadState:
-    if not isinstance(stored[0], records.ThreadCreated) or stored[0].thread_id != thread_id:
-        raise RolloutDamaged(f"record 1 of thread {thread_id!r} does not create that thread")
-    state = ThreadState(stored[0])
-    for number, record in enumerate(stored[1:], 2):
-        try:
-            state.apply(record)
-        except (RolloutDamaged, LookupError, ValueError) as error:
-            raise RolloutDamaged(
-                f"record {number} of thread {thread_id!r} ({record.tag}) does not follow from "
-                f"those before it: {error}"
-            ) from None
-        if number % RECORDS_BETWEEN_CHECKPOINTS == 0:
-            await trio.lowlevel.checkpoint()
-    return state
+def _last_used(state: ThreadState) -> int:
+    last = state.open_turn.view() if state.open_turn else next(reversed(state.ended_turns), None)
+    return (last.completed_at_ms or last.started_at_ms) if last else state.created.created_at_ms
 
 
 async def _when_ready(
@@ -243,7 +288,7 @@ async def _when_ready(
     try:
         session.jobs.forbid_reentry()
         await session.ready.wait()
-        if thread.settings.patched(patch) != thread.settings:
+        if patch != NO_OVERRIDES and thread.settings.patched(patch) != thread.settings:
             await thread.perform(ops.ThreadSettings(patch))
         await session.journal.flush()
     except BaseException:

@@ -1,9 +1,8 @@
-"""`Thread`: a host's handle on a thread's submission channel."""
+"""A host's handle on a thread's submission channel, with a method for each Op."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import partial
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self, TypeAlias, TypedDict, Unpack, cast
 
 import trio
 from attrs import evolve
@@ -11,35 +10,20 @@ from attrs import evolve
 from ..protocol import inputs, ops
 from ..protocol.answers import Answer
 from ..protocol.errors import (
-    CodexError,
     InternalAgentDied,
     InvalidRequest,
     RequestClosed,
-    ThreadBusy,
-    TurnNotCompleted,
 )
 from ..protocol.events import Request
 from ..protocol.inputs import NotSubmitted, Routed, Started, Steered, TurnInputRequest
 from ..protocol.settings import Settings
-from ..protocol.shapes import Shape
-from ..protocol.turns import ThreadEnd, TurnResult
-from .following import (
-    REQUEST_EVENTS,
-    RequestHandler,
-    TurnStream,
-    answer_requests,
-    decline,
-    result_of,
-)
-from .hosting import open_host_nursery
+from ..protocol.turns import Suspended, SuspendOutcome, ThreadEnd, Turn
 from .options import SettingsOptions, settings_patch
 from .requests import op_for
 from .session import Session
 from .submissions import Reply, Sender
 from .subscriptions import Subscription
 from .view import ThreadView
-
-T = TypeVar("T")
 
 InputLike: TypeAlias = (
     str | inputs.Content | Iterable[str | inputs.Content] | inputs.Input | TurnInputRequest
@@ -54,21 +38,14 @@ class Envelope(TypedDict, total=False):
     root_turn_id: str | None
 
 
-class RunOptions(TypedDict, total=False):
-    on_request: RequestHandler | None
-    client_id: str | None
-    context: object
-
-
 class HandleClosed(InternalAgentDied, trio.ClosedResourceError):
     """This handle was closed. The thread may live on through others."""
 
 
-class Thread(ThreadView, trio.abc.AsyncResource):
-    """A handle on a thread. The thread ends when its last handle closes.
+class Handle(ThreadView, trio.abc.AsyncResource):
+    """Cancelling a call never takes back an Op that is already in the queue.
 
-    Cancelling a call never takes back an Op that is already in the queue. If the thread ends
-    before it handles the Op, the call raises `InternalAgentDied`.
+    If the thread ends before it handles the Op, the call raises `InternalAgentDied`.
     """
 
     def __init__(self, session: Session) -> None:
@@ -79,10 +56,10 @@ class Thread(ThreadView, trio.abc.AsyncResource):
     # The handle
 
     @trio.lowlevel.enable_ki_protection
-    def clone(self) -> "Thread":
+    def clone(self) -> Self:
         """Another handle, which keeps the thread open until it too is closed."""
         self._check_open()
-        return Thread(self._session)
+        return type(self)(self._session)
 
     @trio.lowlevel.enable_ki_protection
     def close(self) -> None:
@@ -136,26 +113,29 @@ class Thread(ThreadView, trio.abc.AsyncResource):
         self, input: InputLike, *, client_id: str | None = None, context: object = None
     ) -> Routed:
         """Add to the running turn, or else start one. `context` is for a turn that this starts."""
-        return await self._route(_request(input, client_id), inputs.StartOrSteer(), context)
+        return await self._route(request_for(input, client_id), inputs.StartOrSteer(), context)
 
     async def start_if_idle(
         self, input: InputLike, *, client_id: str | None = None, context: object = None
     ) -> Started | NotSubmitted:
         """Start a turn, unless other work is in the way."""
-        routed = await self._route(_request(input, client_id), inputs.StartIfIdle(), context)
+        routed = await self._route(request_for(input, client_id), inputs.StartIfIdle(), context)
         return cast(Started | NotSubmitted, routed)
 
     async def steer(
         self, input: InputLike, turn_id: str, *, client_id: str | None = None
     ) -> Steered | NotSubmitted:
         """Add to the turn `turn_id`, if it is still running. Never starts a turn."""
-        routed = await self._route(_request(input, client_id), inputs.Steer(turn_id), None)
+        routed = await self._route(request_for(input, client_id), inputs.Steer(turn_id), None)
         return cast(Steered | NotSubmitted, routed)
 
     async def _route(
         self, request: TurnInputRequest, mode: inputs.TurnInputMode, context: object
     ) -> Routed:
-        submission = self._session.queue.wrap(ops.TurnInput(request, mode))
+        return await self._start(ops.TurnInput(request, mode), context)
+
+    async def _start(self, op: ops.Op, context: object) -> Routed:
+        submission = self._session.queue.wrap(op)
         routed: Routed = await self._perform(evolve(submission, locals=ops.TurnLocals(context)))
         if isinstance(routed, NotSubmitted):
             return routed
@@ -168,13 +148,32 @@ class Thread(ThreadView, trio.abc.AsyncResource):
     async def answer(
         self, request: Request | str, answer: Answer, *, by: str | None = None
     ) -> None:
-        """Answer a request, or raise `RequestClosed`. `by` is recorded as who answered."""
+        """Answer a request, or raise `RequestClosed`. `by` is recorded as who answered.
+
+        If the request is an unfinished turn's, that turn is recovered first.
+        """
+        if self._is_dormant(request):
+            await self._revive(request)
         await self._answer(self._sender, request, answer, by)
+
+    def _is_dormant(self, request: Request | str) -> bool:
+        return any(request in (asked, asked.id) for asked in self._session.waiters.dormant)
+
+    async def _revive(self, request: Request | str) -> None:
+        with self._session.bus.subscribe(Subscription, []) as news:
+            if self.unfinished_turn is not None:
+                with suppress(InvalidRequest):  # Another client has just closed the turn.
+                    await self.recover()
+            while self.active_turn is not None and self._is_dormant(request):
+                if await anext(news, None) is None:
+                    break
 
     async def _answer(
         self, sender: Sender, request: Request | str, answer: Answer, by: str | None = None
     ) -> None:
-        asked = next((open for open in self.requests if request in (open, open.id)), None)
+        asked = next(
+            (open for open in self._session.waiters.requests if request in (open, open.id)), None
+        )
         if asked is not None:
             op = evolve(op_for(asked, answer), by=by, expected_request_id=asked.id)
             if await self._perform(self._session.queue.wrap(op), sender):
@@ -201,139 +200,37 @@ class Thread(ThreadView, trio.abc.AsyncResource):
                 raise
         return await self.wait_closed()
 
-    # Finished
+    async def suspend(self) -> SuspendOutcome:
+        """Stop the turn without ending it, and release the thread for another worker.
 
-    @overload
-    async def wait(
-        self, turn_id: str, *, on_request: RequestHandler | None = None
-    ) -> TurnResult[str]: ...
-    @overload
-    async def wait(
-        self, turn_id: str, *, output: type[T], on_request: RequestHandler | None = None
-    ) -> TurnResult[T]: ...
-    async def wait(
-        self, turn_id: str, *, output: Any = str, on_request: RequestHandler | None = None
-    ) -> TurnResult[Any]:
-        """The turn's result, or `TurnFailed`, `TurnInterrupted` or `TurnSuspended`.
-
-        Without `on_request`, requests are left to others. Cancelling this leaves the turn running.
+        Any outcome but `Suspended` is a refusal, and the thread goes on. After `Fatal` this worker
+        still has the thread: call this again, or `shutdown`.
         """
-        return await self._wait(turn_id, _shape(output), on_request)
+        outcome = cast(SuspendOutcome, await self.perform(ops.SuspendTurnAndShutdown()))
+        if isinstance(outcome, Suspended):
+            await self.wait_closed()
+        return outcome
 
-    async def _wait(
-        self, turn_id: str, shape: Shape[Any] | None, handler: RequestHandler | None
-    ) -> TurnResult[Any]:
-        self._session.jobs.forbid_reentry()
-        if self._session.slot.find_turn(turn_id) is None:
-            with suppress(InternalAgentDied):  # Its input may still be in the queue.
-                await self.perform(ops.UnknownOp("barrier", {}))
-        with self._session.bus.subscribe(Subscription, self._opening(), REQUEST_EVENTS) as asked:
-            asked._follow(turn_id, is_active=self._is_active(turn_id))
-            if handler is not None:
-                # The thread's own sender, so that closing this handle strands no request.
-                send = partial(self._answer, self._session.queue.own_sender)
-                await answer_requests(asked, handler, send)
-            async for _ in asked:
-                pass
-        if (turn := self._session.slot.find_turn(turn_id)) is None:
-            raise InvalidRequest(f"this thread has no turn {turn_id!r}")
-        return result_of(turn, shape, saved=self._session.journal.problem is None)
+    async def recover(
+        self, turn_id: str | None = None, *, context: object = None
+    ) -> Started | NotSubmitted:
+        """Run the unfinished turn again; with `turn_id`, also a last turn that was interrupted."""
+        if turn_id is None:
+            if (turn := self._session.slot.unended()) is None:
+                raise InvalidRequest("this thread has no unfinished turn")
+            turn_id = turn.id
+        return cast(Started | NotSubmitted, await self._start(ops.RecoverTurn(turn_id), context))
 
-    @overload
-    async def run(self, input: InputLike, **options: Unpack[RunOptions]) -> TurnResult[str]: ...
-    @overload
-    async def run(
-        self, input: InputLike, *, output: type[T], **options: Unpack[RunOptions]
-    ) -> TurnResult[T]: ...
-    async def run(
-        self, input: InputLike, *, output: Any = str, **options: Unpack[RunOptions]
-    ) -> TurnResult[Any]:
-        """Start a turn and wait for its result. Raises `ThreadBusy` rather than steer.
+    async def compact(self) -> Started:
+        """Replace any running turn with one that summarises history. `wait` gives its outcome."""
+        return cast(Started, await self._start(ops.Compact(), None))
 
-        Without `on_request`, requests are declined. Cancelling this interrupts the turn.
-        """
-        shape = _shape(output)
-        async with self._own_turn(input, shape, **options) as (turn_id, handler):
-            return await self._wait(turn_id, shape, handler)
-
-    @overload
-    def stream(
-        self, input: InputLike, **options: Unpack[RunOptions]
-    ) -> AbstractAsyncContextManager[TurnStream[str]]: ...
-    @overload
-    def stream(
-        self, input: InputLike, *, output: type[T], **options: Unpack[RunOptions]
-    ) -> AbstractAsyncContextManager[TurnStream[T]]: ...
-    @asynccontextmanager
-    async def stream(
-        self, input: InputLike, *, output: Any = str, **options: Unpack[RunOptions]
-    ) -> AsyncIterator[TurnStream[Any]]:
-        """Like `run`, but gives the turn's events. Leaving the block early interrupts the turn."""
-        shape = _shape(output)
-        with self._session.bus.subscribe(TurnStream, self._opening()) as stream:
-            async with (
-                self._own_turn(input, shape, **options) as (turn_id, handler),
-                open_host_nursery() as nursery,
-            ):
-                stream.turn_id, stream._result = turn_id, partial(self._wait, turn_id, shape, None)
-                stream._follow(turn_id, is_active=self._is_active(turn_id))
-                nursery.start_soon(self._answer_for, turn_id, handler, name="requests")
-                yield stream
-                nursery.cancel_scope.cancel()
-
-    async def _answer_for(self, turn_id: str, handler: RequestHandler) -> None:
-        with suppress(TurnNotCompleted):
-            await self._wait(turn_id, None, handler)
-
-    @asynccontextmanager
-    async def _own_turn(
-        self,
-        input: InputLike,
-        shape: Shape[Any] | None,
-        *,
-        on_request: RequestHandler | None = None,
-        client_id: str | None = None,
-        context: object = None,
-    ) -> AsyncIterator[tuple[str, RequestHandler]]:
-        """Start a turn that does not outlive the block."""
-        self._session.jobs.forbid_reentry()
-        queue, request = self._session.queue, _request(input, client_id)
-        if shape is not None:
-            request = evolve(
-                request, start=evolve(request.start, final_output_json_schema=shape.schema)
-            )
-        submission = evolve(
-            queue.wrap(ops.TurnInput(request, inputs.StartIfIdle())),
-            locals=ops.TurnLocals(context, shape.parse if shape else None),
-        )
-        try:
-            routed: Routed = await self._perform(submission)
-        except CodexError:
-            raise
-        except BaseException:
-            await self._abandon(submission.id)
-            raise
-        if isinstance(routed, NotSubmitted):
-            raise ThreadBusy(routed.reason)
-        try:
-            yield routed.turn_id, on_request or decline
-        finally:
-            # A resent `client_id` joins a turn that is its first sender's to stop.
-            if routed.turn_id == submission.id and self._is_active(routed.turn_id):
-                await self._abandon(routed.turn_id)
-
-    async def _abandon(self, turn_id: str) -> None:
-        """Stop a turn whose caller has gone, even if the caller's handle has closed too."""
-        queue = self._session.queue
-        with trio.CancelScope(shield=True), suppress(InternalAgentDied):
-            await self._perform(queue.wrap(ops.Interrupt(turn_id)), queue.own_sender)
+    async def rollback(self, num_turns: int = 1) -> tuple[Turn, ...]:
+        """Take back the last entries of `turns`, and return them. Raises `RollbackFailed`."""
+        return cast(tuple[Turn, ...], await self.perform(ops.ThreadRollback(num_turns)))
 
 
-def _shape(output: Any) -> Shape[Any] | None:
-    return None if output is str else Shape(output)
-
-
-def _request(given: InputLike, client_id: str | None) -> TurnInputRequest:
+def request_for(given: InputLike, client_id: str | None) -> TurnInputRequest:
     if isinstance(given, str | inputs.Content):
         given = [given]
     if isinstance(given, Mapping):

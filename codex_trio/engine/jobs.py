@@ -57,9 +57,9 @@ class Jobs:
         try:
             with job.scope:
                 await work()
-        except GeneratorExit:
-            raise
         except BaseException as error:
+            if isinstance(first_leaf(error), trio.Cancelled | GeneratorExit):
+                raise
             self._on_crash(first_leaf(error))
         finally:
             job.done.set()

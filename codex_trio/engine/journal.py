@@ -1,7 +1,8 @@
 """The rollout writer. Appending never waits; a flush says whether the store has it all."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import trio
@@ -9,7 +10,7 @@ from attrs import evolve
 
 from ..ports import Rollout
 from ..protocol import records, trace
-from ..protocol.errors import InternalAgentDied, StoreError
+from ..protocol.errors import InternalAgentDied, StoreError, ThreadLocked
 from ..rollout import ThreadState
 from .jobs import describe
 from .options import Limits
@@ -34,16 +35,21 @@ class Journal:
         state: ThreadState,
         rollout: Rollout,
         *,
-        exists: bool,
+        stored: int,
         limits: Limits,
         log: TraceLog,
         warn: Callable[[str], None],
+        on_claim_lost: Callable[[], None],
     ) -> None:
         self.state = state
         self.problem: str | None = None
         self.is_closing = False
+        self.has_lost_claim = False
+        self._is_released = False
+        self._on_claim_lost = on_claim_lost
+        self._collected: list[records.Record] | None = None
         self._rollout = rollout
-        self._exists = exists
+        self._length = stored  # Of the rollout, with what is unsaved.
         self._limits = limits
         self._log = log
         self._warn = warn
@@ -59,16 +65,31 @@ class Journal:
     def append(self, record: records.Record) -> None:
         """Apply `record` now, and store it with the next flush."""
         self.state.apply(record)
-        if self._exists or not isinstance(record, records.SettingsChanged):  # SETTINGS-8
+        if self._length or not isinstance(record, records.SettingsChanged):  # SETTINGS-8
             self.create()
             self._unsaved.append(record)
             self._unsaved_bytes += size_of(record)
+            self._length += 1
+            if self._collected is not None:
+                self._collected.append(record)
 
-    def create(self) -> None:
-        """Make sure that the next flush leaves a rollout. An unused thread has none."""
-        if not self._exists:
-            self._exists = True
-            self._unsaved.append(evolve(self.state.created, settings=self.state.settings))
+    def create(self, first: Sequence[records.Record] = ()) -> None:
+        """Make sure that the next flush leaves a rollout. An unused thread has none.
+
+        `first` are the records that the state was folded from, if it has more than a header.
+        """
+        if not self._length:
+            self._unsaved += first or [evolve(self.state.created, settings=self.state.settings)]
+            self._length = len(self._unsaved)
+
+    @contextmanager
+    def collecting(self) -> Iterator[tuple[int, list[records.Record]]]:
+        """Gives the rollout's length now, and a list that gains what is appended after."""
+        self._collected = []
+        try:
+            yield self._length, self._collected
+        finally:
+            self._collected = None
 
     def check_room(self) -> None:
         """Raise unless more input can be accepted."""
@@ -83,8 +104,8 @@ class Journal:
 
     async def flush(self) -> bool:
         """Wait, up to the deadline, until all that is appended so far is stored."""
-        if not self._unsaved:
-            return True
+        if not self._unsaved or self.has_lost_claim:
+            return not self._unsaved
         flush = self._current if self._writing == len(self._unsaved) else self._next
         flush.wanted.set()
         with trio.move_on_after(self._limits.flush_deadline):
@@ -93,10 +114,17 @@ class Journal:
             self._report(f"the store gave no answer in {self._limits.flush_deadline:g} seconds")
         return flush.ok
 
+    async def hand_over(self) -> bool:
+        """Store everything and then let go of the thread. A failure leaves the writer running."""
+        self.is_closing = True
+        if await self.flush():
+            await self._release()
+        return self._is_released
+
     async def write_until_cancelled(self) -> None:
         retry_delay = math.inf
         try:
-            while True:
+            while not self.has_lost_claim:
                 with trio.move_on_after(retry_delay):
                     await self._next.wanted.wait()
                 if await self._write():
@@ -131,17 +159,33 @@ class Journal:
         return flush.ok
 
     async def _try_append(self, batch: tuple[records.Record, ...]) -> str | None:
-        patience = PATIENCE_IN_DEADLINES * self._limits.flush_deadline
-        return await _problem_with(partial(self._rollout.append, batch), patience)
+        async def append() -> None:
+            try:
+                await self._rollout.append(batch)
+            except ThreadLocked:
+                self.has_lost_claim = True
+                self._on_claim_lost()
+                raise
+
+        if self.has_lost_claim:
+            return "another worker has taken the thread over"
+        return await _problem_with(append, PATIENCE_IN_DEADLINES * self._limits.flush_deadline)
 
     async def _release(self) -> None:
+        if self._is_released:
+            return
+        # With records unsaved, the store may hold an open turn where memory holds none.
+        adoptable = self.state.is_adoptable or bool(self._unsaved)
+        release = partial(self._rollout.release, adoptable=adoptable)
         with trio.CancelScope(shield=True):
-            if problem := await _problem_with(self._rollout.release, self._limits.flush_deadline):
-                self.problem = problem
+            problem = await _problem_with(release, self._limits.flush_deadline)
+        self._is_released = problem is None
+        if problem or not self._unsaved:
+            self.problem = problem
 
     def _report(self, problem: str) -> None:
         is_news, self.problem = self.problem is None, problem
-        if is_news:
+        if is_news and not self.has_lost_claim:
             self._warn(f"The thread could not be saved, and will be retried: {problem}")
 
 

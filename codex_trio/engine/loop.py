@@ -5,10 +5,11 @@ from opentelemetry.trace import Tracer
 
 from ..protocol import events, ops, trace
 from ..protocol.answers import Abort, ApproveWithRule
-from ..protocol.errors import CodexError, UnsupportedOperation
+from ..protocol.errors import CodexError, HandingOver, UnsupportedOperation
 from .bus import Bus
 from .jobs import logger
 from .requests import normalised
+from .rollback import Rollback
 from .routing import Router
 from .services import Services
 from .slot import Slot
@@ -16,6 +17,8 @@ from .submissions import SubmissionQueue
 from .teardown import Teardown
 from .tracing import TraceLog, dispatch_span
 from .waiters import Waiters
+
+_REPLY_BEARING = (ops.TurnInput, ops.RecoverTurn, ops.SuspendTurnAndShutdown)
 
 
 @frozen(kw_only=True)
@@ -25,6 +28,7 @@ class Loop:
     router: Router
     waiters: Waiters
     services: Services
+    rollback: Rollback
     teardown: Teardown
     bus: Bus
     log: TraceLog
@@ -43,6 +47,12 @@ class Loop:
 
     async def _dispatch(self, submission: ops.Submission) -> object:
         match op := submission.op:
+            case ops.Shutdown():
+                await self.teardown.run("shutdown", submission.id)
+            case ops.SuspendTurnAndShutdown():
+                return await self.teardown.suspend(submission.id)
+            case _ if self.teardown.handing_over:
+                raise HandingOver("a hand-over failed; suspend the thread again, or shut it down")
             case ops.TurnInput():
                 await self.router.route(submission, op)
             case ops.Interrupt():
@@ -53,8 +63,14 @@ class Loop:
                 return await self.router.update_settings(submission.id, op.thread_settings)
             case ops.InterAgentCommunication():
                 await self.router.post(submission, op.communication)
-            case ops.Shutdown():
-                await self.teardown.run(shutdown_id=submission.id)
+            case ops.RecoverTurn():
+                await self.router.recover(submission, op.thread_settings)
+            case ops.Compact():
+                await self.router.replace_task(submission.id, "compact")
+            case ops.ThreadRollback():
+                return await self.rollback(submission.id, op.num_turns)
+            case ops.SetThreadMemoryMode():
+                await self.router.set_memory_mode(op.mode)
             case ops.UnknownOp():
                 logger.debug("ignoring the unknown Op %r", op.type)
             case _:
@@ -89,7 +105,7 @@ class Loop:
         await self.services.handle(service, submission)
 
     def _fail(self, submission: ops.Submission, error: CodexError) -> None:
-        # An `Error` event changes the status, so input that has a reply slot fails only there.
-        if submission.reply is None or not isinstance(submission.op, ops.TurnInput):
+        # An `Error` event changes the status, so these fail only in their reply, if they have one.
+        if submission.reply is None or not isinstance(submission.op, _REPLY_BEARING):
             self.bus.emit(submission.id, events.Error(str(error), error.info))
         self.queue.reply(error)

@@ -56,6 +56,8 @@ class SettingsOptions(TypedDict, total=False):
     collaboration_mode: CollaborationMode
     max_steps: int
     token_budget: int | None
+    context_window: int
+    auto_compact_tokens: int | None
 
 
 class ThreadOptions(SettingsOptions, total=False):

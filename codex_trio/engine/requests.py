@@ -75,6 +75,10 @@ def _refusal(request: events.Request, reason: str) -> Answer:
     raise InvalidRequest(f"no Op answers {type(request).__name__}")
 
 
+def answer_type(request: events.Request) -> type[Answer]:
+    return Decision if isinstance(request, events.ApprovalRequest) else type(_refusal(request, ""))
+
+
 def answer_in(op: ops.AnswerOp, request: events.Request) -> Answer:
     match op, request:
         case ops.ExecApproval(_, decision) | ops.PatchApproval(_, decision), _:

@@ -10,10 +10,11 @@ from attrs import evolve
 from ..ports import System
 from ..protocol import events, inputs, ops, records
 from ..protocol.codec import to_json
-from ..protocol.errors import InvalidRequest
+from ..protocol.errors import HandingOver, InvalidRequest, StoreError
 from ..protocol.inputs import NotSubmitted, Routed, Started, Steered, TurnInputRequest, UserInput
 from ..protocol.items import Message
 from ..protocol.settings import NO_OVERRIDES, Settings, ThreadSettingsOverrides
+from ..protocol.turns import MemoryMode, TurnKind
 from . import mail
 from .attachments import names_files, with_files_read
 from .bus import Bus
@@ -25,6 +26,7 @@ from .sizes import check_room
 from .slot import Slot
 from .tracing import annotate
 from .turn import ActiveTurn
+from .turnstile import Turnstile
 
 
 class Router:
@@ -38,6 +40,7 @@ class Router:
         jobs: Jobs,
         system: System,
         limits: Limits,
+        turnstile: Turnstile,
         reply: Callable[[object], None],
     ) -> None:
         self._slot = slot
@@ -48,7 +51,16 @@ class Router:
         self._jobs = jobs
         self._system = system
         self._limits = limits
+        self._turnstile = turnstile
         self._reply = reply
+        self._resumed_with = NO_OVERRIDES
+
+    def resume_with(self, patch: ThreadSettingsOverrides) -> None:
+        """What the host passed on resuming holds for later turns, and for a recovered one."""
+        if self._state.open_turn or self._state.interrupted_turn:
+            self._resumed_with = patch
+        if (settings := self._state.settings.patched(patch)) != self._state.settings:
+            self._journal.append(records.SettingsChanged(settings))
 
     async def route(self, submission: ops.Submission, op: ops.TurnInput) -> None:
         request, digest = op.request, _digest(op.request.input)
@@ -65,7 +77,9 @@ class Router:
             await self._refuse(submission, reason)
             return
         self._journal.check_room()
-        if running is not None:
+        if running is None:
+            self._check_not_draining()
+        else:
             check_room("pending input", running.opened.pending, request.input, self._limits)
         if request.thread_settings != NO_OVERRIDES:
             self._apply(submission.id, request.thread_settings)
@@ -76,6 +90,44 @@ class Router:
         await self._report_change(before)
         if not running:
             await self._slot.launch(turn)
+
+    async def recover(self, submission: ops.Submission, patch: ThreadSettingsOverrides) -> None:
+        """The idle-start path, with no input (RECOVER-2, RECOVER-3)."""
+        if self._slot.is_mail_due:
+            return await self._refuse(submission, inputs.PendingTriggerTurn())
+        if self._slot.turn is not None:
+            return await self._refuse(submission, inputs.NotIdle())
+        before, left = self._state.settings, self._state.open_turn or self._state.interrupted_turn
+        if left is None or left.id != submission.id or left.kind != "regular":
+            raise InvalidRequest(
+                f"turn {submission.id!r} cannot be recovered: only a thread's last turn can, if it "
+                "is a regular one that was suspended, crashed or interrupted"
+            )
+        settings = left.settings.patched(self._resumed_with).patched(patch)
+        self._journal.check_room()
+        self._check_not_draining()
+        if patch != NO_OVERRIDES:
+            self._apply(submission.id, patch)
+        turn = self._slot.reserve_again(settings)
+        turn.locals = submission.locals
+        self._reply(Started(turn.id))
+        await self._report_change(before)
+        return await self._slot.launch(turn)
+
+    async def replace_task(self, turn_id: str, kind: TurnKind) -> None:
+        self._check_not_draining()
+        await self._slot.stop("replaced")
+        turn = self._slot.reserve(turn_id, inputs.NO_START_OPTIONS, kind)
+        self._reply(Started(turn.id))
+        await self._slot.launch(turn)
+
+    async def set_memory_mode(self, mode: MemoryMode) -> None:
+        self._journal.create()
+        if await self._journal.flush():
+            self._journal.append(records.MemoryModeSet(mode))
+            if await self._journal.flush():
+                return
+        raise StoreError(f"the memory mode is not saved: {self._journal.problem}")
 
     async def update_settings(self, submission_id: str, patch: ThreadSettingsOverrides) -> Settings:
         before = self._state.settings
@@ -104,6 +156,10 @@ class Router:
         self._announce_input()
 
     # Deciding
+
+    def _check_not_draining(self) -> None:
+        if self._turnstile.is_closed:
+            raise HandingOver("this worker is draining, and starts no more turns")
 
     def _first_answer(self, given: inputs.Input, digest: str | None) -> Routed | None:
         if not isinstance(given, UserInput) or given.client_id not in self._state.receipts:
@@ -136,7 +192,7 @@ class Router:
 
     def _idle_refusal(self, request: TurnInputRequest) -> inputs.NotSubmittedReason | None:
         is_automatic = not _is_message(request.input)
-        if self._state.has_trigger_mail:
+        if self._slot.is_mail_due:
             return inputs.PendingTriggerTurn()
         if is_automatic and self._state.settings.collaboration_mode.mode == "plan":
             return inputs.PlanMode()
@@ -182,7 +238,7 @@ class Router:
             await self._hooks.call("on_config_changed", self._state.settings)
 
     def _reserve(self, submission: ops.Submission, request: TurnInputRequest) -> ActiveTurn:
-        options = request.start
+        options, self._resumed_with = request.start, NO_OVERRIDES
         if isinstance(request.input, UserInput) and not request.input.is_empty:
             annotate("codex.prompt_length", len(request.input.text))
             if options.parent_turn_id is None and options.root_turn_id is None:

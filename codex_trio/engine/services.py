@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from ..ports import RunningService, Service, Stage, ThreadContext
 from ..protocol.errors import CodexError, Fatal, InternalAgentDied, InvalidRequest
@@ -53,7 +54,7 @@ class Services:
 
     async def handle(self, service: Service, submission: Submission) -> None:
         running: RunningService = await self.running(service)
-        handle = partial(running.handle, submission)
+        handle = partial(running.handle, evolve(submission, reply=None))
         try:
             await self._jobs.call(f"{_name(service)}.handle", handle, self._deadline)
         except CodexError:
@@ -94,7 +95,12 @@ class Services:
             launch.decided.set()
             del self._launches[id(service)]  # Its next use starts it again.
 
+    def runs(self, stage: Stage) -> bool:
+        return any(s.stage == stage and id(s) in self._launches for s in self._services)
+
     async def stop(self, stage: Stage) -> None:
+        if stage <= self._stopped_through:
+            return
         self._stopped_through = stage
         for service in self._services:
             launch = self._launches.get(id(service))

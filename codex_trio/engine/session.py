@@ -7,13 +7,15 @@ supervisor                  shielded, so that teardown keeps its order when the 
 └─ the rollout writer       stopped last
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 
 import trio
+from attrs import field, frozen
 from opentelemetry.trace import Tracer
 
-from ..ports import Resources, Rollout, System
+from ..ports import Rollout, System, ThreadStore
 from ..protocol import events, trace
 from ..protocol.codec import checked_copy
 from ..protocol.errors import InternalAgentDied
@@ -28,17 +30,32 @@ from .jobs import Jobs, first_leaf, logger
 from .journal import Journal
 from .loop import Loop
 from .options import Equipment
+from .resources import SharedResources
+from .rollback import Rollback
 from .routing import Router
 from .services import Services
 from .slot import Slot
 from .submissions import SubmissionQueue
 from .tasks.call_context import CallHost
 from .tasks.calls import Toolbox
+from .tasks.compact import Compactor
 from .tasks.regular import RegularTask
+from .tasks.running import Tasks
 from .tasks.step import Sampler
 from .teardown import Teardown
 from .tracing import TraceLog
+from .turnstile import Turnstile
 from .waiters import Waiters
+
+
+@frozen(kw_only=True)
+class Shared:
+    """What the threads of one engine have in common."""
+
+    store: ThreadStore
+    system: System
+    tracer: Tracer
+    resources: SharedResources = field(factory=SharedResources)
 
 
 class Session:
@@ -47,12 +64,12 @@ class Session:
         state: ThreadState,
         rollout: Rollout,
         equipment: Equipment,
+        shared: Shared,
         *,
-        resumed: bool,
-        resources: Resources,
-        system: System,
-        tracer: Tracer,
+        stored: int,
     ) -> None:
+        """`stored` is the number of records in the store: none for a new thread."""
+        resources, system, tracer = shared.resources, shared.system, shared.tracer
         self.id = state.created.thread_id
         self.state = state
         self.ready = trio.Event()
@@ -60,7 +77,9 @@ class Session:
         self.end: ThreadEnd | None = None
         self.failure: BaseException | None = None
         self.limits = limits = equipment.limits
-        self._resumed = resumed
+        self.turnstile = Turnstile()
+        self._resumed = stored > 0
+        self._store = shared.store
         self._tracer = tracer
 
         inside = _Inside(self, equipment.context)
@@ -68,7 +87,13 @@ class Session:
         self.queue = queue = SubmissionQueue(system, limits, log)
         self.jobs = jobs = Jobs(limits.grace_period, self._crash)
         self.journal = journal = Journal(
-            state, rollout, exists=resumed, limits=limits, log=log, warn=self._warn
+            state,
+            rollout,
+            stored=stored,
+            limits=limits,
+            log=log,
+            warn=self._warn,
+            on_claim_lost=self._lose_claim,
         )
         self.bus: Bus = Bus(_stored_status(state), journal.append, log, limits.reader_lag_bytes)
         bus = self.bus
@@ -93,15 +118,22 @@ class Session:
         sampler = Sampler(
             model=equipment.model,
             toolbox=Toolbox(
-                tools=equipment.tools_by_name(), host=host, journal=journal, limits=limits, log=log
+                tools=equipment.tools_by_name(),
+                host=host,
+                journal=journal,
+                turnstile=self.turnstile,
+                limits=limits,
+                log=log,
             ),
             resources=resources,
             system=system,
             limits=limits,
             log=log,
         )
+        compactor = Compactor(sampler)
+        regular = RegularTask(sampler, compactor, hooks, limits)
         self.slot = Slot(
-            task=RegularTask(sampler, hooks, limits),
+            task=Tasks({"regular": regular, "compact": compactor.as_task}, hooks),
             equipment=equipment,
             journal=journal,
             bus=bus,
@@ -119,6 +151,7 @@ class Session:
             jobs=jobs,
             system=system,
             limits=limits,
+            turnstile=self.turnstile,
             reply=queue.reply,
         )
 
@@ -129,7 +162,9 @@ class Session:
             self.id, self.id, settings.model, settings.cwd, settings.approval_policy
         )
 
-    async def supervise(self, on_closed: Callable[[], object]) -> None:
+    async def supervise(
+        self, keep: Callable[[], Awaitable[None]] | None, *, on_closed: Callable[[], object]
+    ) -> None:
         """Run the thread to its end. Returns once even its stragglers are gone."""
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as self.jobs.nursery:
@@ -143,13 +178,15 @@ class Session:
                     bus=self.bus,
                     flush_deadline=self.limits.flush_deadline,
                 )
+                if keep is not None:
+                    self.jobs.start("keeper", keep)
                 try:
                     await self._serve(teardown)
                 except Exception as error:
                     self._crash(first_leaf(error))
                     self.queue.reply(InternalAgentDied("the thread has crashed"))
                 try:
-                    await teardown.run()
+                    await teardown.run("closed")
                 except Exception as error:
                     self._crash(first_leaf(error))
                 self._finish(teardown)
@@ -168,6 +205,14 @@ class Session:
             router=self.router,
             waiters=self.waiters,
             services=self._services,
+            rollback=Rollback(
+                read=partial(self._store.read, self.id),
+                deadline=self.limits.service_deadline,
+                slot=self.slot,
+                journal=self.journal,
+                bus=self.bus,
+                jobs=self.jobs,
+            ),
             teardown=teardown,
             bus=self.bus,
             log=self._log,
@@ -178,17 +223,25 @@ class Session:
         unsaved = self.journal.unsaved
         if isinstance(self.failure, Exception):
             self.end = ThreadEnd("crashed", unsaved)
+        elif self.journal.has_lost_claim:
+            self.end = ThreadEnd("claim_lost", unsaved)
         else:
-            self.end = ThreadEnd("shutdown" if teardown.was_shutdown else "closed", unsaved)
+            self.end = ThreadEnd(teardown.reason or "closed", unsaved)
         self._log(trace.Closed, self.end)
         self._log.close()
         self.bus.close()
-        self.jobs.nursery.cancel_scope.cancel()  # In case teardown itself crashed.
+        self.jobs.nursery.cancel_scope.cancel()  # The keeper; and anything, if teardown crashed.
         self.ready.set()
         self.closed.set()
 
     def _warn(self, message: str) -> None:
         self.bus.warn(message)
+
+    def _lose_claim(self) -> None:
+        self._log(trace.ClaimLost)
+        self._log.close()
+        self.bus.warn("Another worker has taken this thread over, so it closes here.")
+        self.queue.abandon()
 
     def _crash(self, error: BaseException) -> None:
         """Ctrl-C landed in the host's code, or ours has a bug. Either way, tear down in order."""

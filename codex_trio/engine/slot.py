@@ -11,13 +11,15 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
 import trio
+from attrs import evolve
 from opentelemetry.trace import INVALID_SPAN, Tracer, use_span
 
 from ..ports import System
 from ..protocol import events, records
 from ..protocol.inputs import TurnStartOptions
 from ..protocol.items import Message
-from ..protocol.turns import AbortReason, AgentStatus, Turn
+from ..protocol.settings import Settings
+from ..protocol.turns import AbortReason, AgentStatus, Turn, TurnKind
 from .bus import Bus
 from .hooks import Hooks
 from .jobs import Job, Jobs
@@ -50,6 +52,7 @@ class Slot:
         tracer: Tracer,
     ) -> None:
         self.turn: ActiveTurn | None = None
+        self.takes_mail = True
         self._task = task
         self._marker = INTERRUPT_MARKER if equipment.interrupt_marker else None
         self._grace_period = equipment.limits.grace_period
@@ -64,7 +67,7 @@ class Slot:
         self._job: Job | None = None
         self._ending: trio.Event | None = None
         self._orphan: events.TerminalEvent | None = None
-        self._takes_mail = True
+        self._unannounced: Turn | None = None
 
     async def settled(self) -> None:
         while self._ending is not None:
@@ -72,10 +75,17 @@ class Slot:
 
     # In
 
-    def reserve(self, turn_id: str, options: TurnStartOptions) -> ActiveTurn:
-        if self._state.open_turn is not None:  # Its worker died (G1).
-            self._orphan = self._pen().conclude("interrupted", self._marker)
-        self._journal.append(records.TurnOpened(turn_id, self._system.now_ms(), options=options))
+    def reserve(
+        self, turn_id: str, options: TurnStartOptions, kind: TurnKind = "regular"
+    ) -> ActiveTurn:
+        self._conclude_unfinished()
+        return self._fill(records.TurnOpened(turn_id, self._system.now_ms(), kind, options))
+
+    def reserve_again(self, settings: Settings) -> ActiveTurn:
+        return self._fill(records.TurnRecovered(settings))
+
+    def _fill(self, record: records.Record) -> ActiveTurn:
+        self._journal.append(record)
         self.turn = self._pen()
         return self.turn
 
@@ -83,18 +93,33 @@ class Slot:
         assert self._state.open_turn is not None
         return ActiveTurn(self._state.open_turn, self._journal, self._bus, self._system)
 
-    async def launch(self, turn: ActiveTurn) -> None:
+    async def close_unfinished(self) -> None:
+        """A turn that another worker left, and that is not recovered, ends as interrupted (G1)."""
+        self._conclude_unfinished()
+        await self._announce_unfinished()
+
+    def _conclude_unfinished(self) -> None:
+        if self._state.open_turn is not None:
+            self._waiters.withdraw_all()
+            self._orphan = self._pen().conclude("interrupted", self._marker)
+
+    async def _announce_unfinished(self) -> None:
         if self._orphan is not None:
             await self._save_ending(self._orphan.turn_id)
-            self._bus.emit(self._orphan.turn_id, self._orphan)
+            if not self._journal.has_lost_claim:
+                self._bus.emit(self._orphan.turn_id, self._orphan)
             self._orphan = None
+
+    async def launch(self, turn: ActiveTurn) -> None:
+        await self._announce_unfinished()
         await self._hooks.call("on_turn_start", turn.id)
         turn.emit(
             events.TurnStarted(
                 turn.id,
                 current_trace_id(),
                 turn.opened.started_at_ms // 1000,
-                collaboration_mode_kind=turn.settings.collaboration_mode.mode,
+                turn.settings.context_window,
+                turn.settings.collaboration_mode.mode,
             )
         )
         # Here rather than in the task, so that no interrupt can come before the prompt.
@@ -104,19 +129,21 @@ class Slot:
 
     async def start_for_mail(self, turn_id: str | None = None) -> None:
         """The scheduler: trigger mail starts a turn if the slot is empty (MAIL-3)."""
-        if self._takes_mail and self.turn is None and self._state.has_trigger_mail:
+        if self.takes_mail and self.turn is None and self.is_mail_due:
             turn = self.reserve(turn_id or self._system.new_id(), lineage_of(self._state.mailbox))
             with nullcontext() if turn_id else use_span(INVALID_SPAN):  # Not the last turn's trace.
                 await self.launch(turn)
 
-    def seal(self) -> None:
-        """The thread is closing: mail starts no more turns."""
-        self._takes_mail = False
+    @property
+    def is_mail_due(self) -> bool:
+        """While a turn is unfinished, mail belongs to it and triggers nothing (G3)."""
+        return self._state.has_trigger_mail and (self.turn is not None or not self._state.open_turn)
 
     # Out
 
     async def _run(self, turn: ActiveTurn, job: Job) -> None:
-        with self._tracer.start_as_current_span("session_task.turn"):
+        name = "turn" if turn.opened.kind == "regular" else turn.opened.kind
+        with self._tracer.start_as_current_span(f"session_task.{name}"):
             await self._task(turn)
         # No checkpoint since the task's last look at its input, so no steer came between (G3).
         if not job.scope.cancel_called:
@@ -140,14 +167,35 @@ class Slot:
         await self._end(turn, reason)
         return True
 
+    async def release(self) -> str | None:
+        """Stop the turn but leave it open, for another worker. Returns any stragglers."""
+        self.takes_mail = False
+        if (turn := self.turn) is not None and self._job is not None:
+            if not await self._job.stop(self._grace_period):
+                return ", ".join(turn.working) or "the turn"
+            turn.keep_partial_items()
+            self._vacate(turn)
+        return None
+
+    def _vacate(self, turn: ActiveTurn) -> None:
+        turn.is_released = True
+        self.turn = self._job = None
+
     async def _end(self, turn: ActiveTurn, aborted: AbortReason | None) -> None:
         self._waiters.withdraw_all()
+        if self._journal.has_lost_claim:  # The turn's ending is its new owner's to give (G8).
+            self._vacate(turn)
+            return
         terminal = turn.conclude(aborted, self._marker if aborted == "interrupted" else None)
+        self._unannounced = turn.opened.view()
         if not aborted:
             await self._hooks.call("on_turn_stop", turn.id)
         await self._save_ending(turn.id)
 
-        self.turn = self._job = None
+        self._vacate(turn)
+        if self._journal.has_lost_claim:
+            return
+        self._unannounced = None
         self._bus.emit(turn.id, terminal)
 
         if aborted:
@@ -158,20 +206,28 @@ class Slot:
             await self.start_for_mail()
 
     async def _save_ending(self, turn_id: str) -> None:
-        if not await self._journal.flush():
+        if not await self._journal.flush() and not self._journal.has_lost_claim:
             self._bus.warn(f"The end of this turn is not saved: {self._journal.problem}", turn_id)
 
     # Views
 
+    def unended(self) -> Turn | None:
+        """The turn that has had no terminal event, even if it has its terminal record (G9)."""
+        opened = self._state.open_turn
+        if opened is None:
+            return self._unannounced
+        turn = opened.view()
+        if self.turn is not None:
+            return turn
+        return evolve(turn, pending=turn.pending + tuple(m.mail for m in self._state.mailbox))
+
     def find_turn(self, turn_id: str) -> Turn | None:
-        opened = self.turn.opened if self.turn else self._state.open_turn
-        if opened is not None and opened.id == turn_id:
-            return opened.view()
+        if (turn := self.unended()) is not None and turn.id == turn_id:
+            return turn
         return next((t for t in reversed(self._state.ended_turns) if t.id == turn_id), None)
 
     def turns(self) -> tuple[Turn, ...]:
-        """A turn shows as ended only from its terminal event on (G9)."""
-        ended, opened = self._state.ended_turns, self._state.open_turn
-        if self.turn is not None and not self.turn.is_open:
-            return (*ended[:-1], self.turn.opened.view())
-        return (*ended, opened.view()) if opened else tuple(ended)
+        ended, last = self._state.ended_turns, self.unended()
+        if last is None:
+            return tuple(ended)
+        return (*(ended[:-1] if last is self._unannounced else ended), last)

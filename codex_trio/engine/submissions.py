@@ -1,5 +1,6 @@
 """The submission channel, and the replies that travel back."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..ports import System
 from ..protocol import trace
 from ..protocol.codec import checked_copy, to_data, to_json
 from ..protocol.errors import InternalAgentDied, InvalidRequest, LimitExceeded
-from ..protocol.ops import Op, Submission, TurnInput
+from ..protocol.ops import Op, RecoverTurn, Submission, TurnInput
 from .options import Limits
 from .tracing import TraceLog, current_carrier
 
@@ -28,6 +29,7 @@ class SubmissionQueue:
         self._host_senders: dict[Sender, None] = {}
         self._unanswered: Submission | None = None
         self.is_open = True
+        self.on_handle_closed: Callable[[], None] = lambda: None
 
     def open_sender(self) -> Sender:
         if not self.is_open:
@@ -39,6 +41,7 @@ class SubmissionQueue:
     def close_sender(self, sender: Sender) -> None:
         sender.close()
         self._host_senders.pop(sender, None)
+        self.on_handle_closed()
         if not self._host_senders:
             self.close()
 
@@ -55,17 +58,18 @@ class SubmissionQueue:
             while True:
                 self._fill(self._receiver.receive_nowait(), _ended())
 
-    def wrap(self, op: Op, **envelope: Any) -> Submission:
+    def wrap(self, op: Op, *, reply: "Reply | None" = None, **envelope: Any) -> Submission:
         """Holds a checked copy, so that nothing that its sender does later reaches the thread."""
         if not isinstance(op, Op):
             raise InvalidRequest(f"expected an Op, not {op!r}")
-        submission = checked_copy(Submission(self._system.new_id(), op, **envelope))
+        id = op.turn_id if isinstance(op, RecoverTurn) else None
+        submission = checked_copy(Submission(id or self._system.new_id(), op, **envelope))
         op = submission.op
         if len(to_json(op)) > self._limits.message_bytes:
             raise LimitExceeded(f"an Op may be at most {self._limits.message_bytes:,} bytes")
         in_request = op.request.trace if isinstance(op, TurnInput) else None
         carrier = submission.trace or in_request or current_carrier()
-        return submission if carrier is submission.trace else evolve(submission, trace=carrier)
+        return evolve(submission, trace=carrier, reply=reply) if carrier or reply else submission
 
     async def send(self, sender: Sender, submission: Submission) -> None:
         try:

@@ -1,11 +1,18 @@
-"""The one way in which a thread ends, whatever the cause (CLOSE-1, CLOSE-2, CLOSE-5)."""
+"""The one way in which a thread ends, whatever the cause (CLOSE-1, CLOSE-2, CLOSE-5, SUSPEND-4)."""
 
 from attrs import define
 
 from ..ports import Stage
 from ..protocol import events
-from ..protocol.errors import ErrorInfo
-from ..protocol.turns import UserMessageItem
+from ..protocol.errors import ErrorInfo, Fatal
+from ..protocol.turns import (
+    EndReason,
+    NotActive,
+    Suspended,
+    SuspendOutcome,
+    UnsupportedTask,
+    UserMessageItem,
+)
 from .bus import Bus
 from .hooks import Hooks
 from .jobs import Job, logger
@@ -26,36 +33,67 @@ class Teardown:
     writer: Job
     bus: Bus
     flush_deadline: float
-    has_begun: bool = False
-    was_shutdown: bool = False
+    reason: EndReason | None = None
+    #: The turn of a suspension that is past the point of no return. Until it is retried with
+    #: success, or the thread is shut down, the thread takes no other Op.
+    handing_over: str | None = None
 
-    async def run(self, shutdown_id: str | None = None) -> None:
-        """Runs at most once. `shutdown_id` is that of the `Shutdown` Op, if one is the cause."""
-        if self.has_begun:
+    async def run(self, reason: EndReason, submission_id: str | None = None) -> None:
+        """Runs at most once. `submission_id` is that of the Op that is the cause, if one is."""
+        if self.reason is not None:
             return
-        self.has_begun, self.was_shutdown = True, shutdown_id is not None
+        self.reason = reason
         self.queue.abandon()
-        self.slot.seal()
-
-        for stage in Stage:
-            if stage is Stage.TURN:
-                await self.slot.stop("interrupted")
-            elif stage is Stage.SESSION_END:
-                await self.journal.flush()
-            await self.services.stop(stage)
-
-        if shutdown_id is not None:
+        await self._stop_work()
+        if reason == "shutdown":
             annotate("codex.turn_count", self._user_turns())
         await self.hooks.call("on_thread_stop")
         problem = await self._close_writer()
 
         if problem is not None:
             logger.error("%s", problem)
-        if shutdown_id is not None:
+        if submission_id is not None:
             if problem is not None:
-                self.bus.emit(shutdown_id, events.Error(problem, ErrorInfo("other")))
-            self.bus.deliver(events.Event(shutdown_id, events.ShutdownComplete()))
+                self.bus.emit(submission_id, events.Error(problem, ErrorInfo("other")))
+            self.bus.deliver(events.Event(submission_id, events.ShutdownComplete()))
         self.bus.close()
+
+    async def suspend(self, submission_id: str) -> SuspendOutcome:
+        """Leave the turn for another worker. All that can fail comes before `run`."""
+        if self.handing_over is None:
+            if self._refusal() is None and not await self.journal.flush():
+                raise Fatal(
+                    f"the turn goes on, since it could not be saved: {self.journal.problem}"
+                )
+            await self.slot.settled()
+            if (refusal := self._refusal()) is not None:
+                return refusal
+            assert self.slot.turn is not None
+            self.handing_over = self.slot.turn.id
+
+        if stragglers := await self.slot.release():
+            raise Fatal(f"the hand-over failed, since this is still running: {stragglers}")
+        await self._stop_work()
+        if not await self.journal.hand_over():
+            self.bus.end_followers(self.handing_over)
+            raise Fatal(f"the hand-over failed, and can be retried: {self.journal.problem}")
+        await self.run("suspended", submission_id)
+        return Suspended(self.handing_over)
+
+    def _refusal(self) -> SuspendOutcome | None:
+        if self.slot.turn is None:
+            return NotActive()
+        return UnsupportedTask() if self.slot.turn.opened.kind in ("review", "compact") else None
+
+    async def _stop_work(self) -> None:
+        """Harmless to repeat: what has stopped stays stopped."""
+        self.slot.takes_mail = False
+        for stage in Stage:
+            if stage is Stage.TURN:
+                await self.slot.stop("interrupted")
+            elif stage is Stage.SESSION_END and self.services.runs(stage):
+                await self.journal.flush()
+            await self.services.stop(stage)
 
     async def _close_writer(self) -> str | None:
         self.journal.is_closing = True

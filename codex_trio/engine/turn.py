@@ -8,7 +8,7 @@ import trio
 
 from ..ports import DeltaKind, System
 from ..protocol import events, records
-from ..protocol.errors import TurnError
+from ..protocol.errors import ModelError, TurnError
 from ..protocol.items import Message, ToolOutput
 from ..protocol.ops import TurnLocals
 from ..protocol.text import valid_unicode
@@ -20,13 +20,14 @@ from ..protocol.turns import (
     TurnItem,
     UserMessageItem,
 )
+from ..protocol.usage import Usage
 from ..rollout import OpenTurn
 from .bus import Bus
 from .journal import Journal
 
 NOT_RUN = "Not run: the turn ended first."
 OUTCOME_UNKNOWN = (
-    "Outcome unknown: the turn was aborted while this call ran. It may have taken effect, "
+    "Outcome unknown: the turn was cut short while this call ran. It may have taken effect, "
     "in whole or in part."
 )
 
@@ -44,22 +45,24 @@ class ActiveTurn:
         self.id = opened.id
         self.opened = opened
         self.thread = journal.state
-        self.settings = journal.state.settings
+        self.settings = opened.settings
         self.locals = TurnLocals()
         self.client_metadata: Mapping[str, str] | None = None
         self.error: TurnError | None = None
         self.input_arrived = trio.lowlevel.ParkingLot()
+        self.is_released = False
         self.working: list[str] = []
         self._thread_id = journal.state.created.thread_id
         self._journal = journal
         self._bus = bus
         self._system = system
         self._streaming: dict[str, list[str] | None] = {}  # Only a message's text is kept.
+        self._begun: str | None = None
         self._first_token_ms: int | None = None
 
     @property
     def is_open(self) -> bool:
-        return self.thread.open_turn is self.opened
+        return self.thread.open_turn is self.opened and not self.is_released
 
     @property
     def partial_text(self) -> dict[str, str]:
@@ -88,7 +91,7 @@ class ActiveTurn:
         """Append `record`, and announce what it added to history and to the turn."""
         if not self.is_open:
             return
-        history, items = self.thread.items, self.opened.items
+        history, items = self.thread.context.items, self.opened.items
         known_history, known_items = len(history), len(items)
         self._journal.append(record)
         for raw in history[known_history:]:
@@ -97,7 +100,7 @@ class ActiveTurn:
             self._announce(item)
 
     def _announce(self, item: TurnItem) -> None:
-        if self._streaming.pop(item.id, False) is False:
+        if self._streaming.pop(item.id, False) is False and item.id != self._begun:
             self._started(item)
         if item.id in self.opened.calls:
             return  # It completes when it has its output.
@@ -107,6 +110,11 @@ class ActiveTurn:
         elif isinstance(item, AgentMessageItem) and not item.partial:
             self.emit(events.AgentMessage(item.text, item.phase))
 
+    def begin_item(self, item: TurnItem) -> None:
+        """Announce an item ahead of its record."""
+        self._begun = item.id
+        self._started(item)
+
     def _started(self, item: TurnItem) -> None:
         self.emit(events.ItemStarted(self._thread_id, self.id, item, self._system.now_ms()))
 
@@ -114,9 +122,10 @@ class ActiveTurn:
         self.emit(events.ItemCompleted(self._thread_id, self.id, item, self._system.now_ms()))
 
     def deliver(self) -> None:
-        """Move pending input, and then mail, into history."""
-        inputs, mails = len(self.opened.pending), len(self.thread.mailbox)
-        if inputs or mails:
+        """Move pending input, and then mail, into history. Not in mid-step, as recovery may be."""
+        inputs = len(self.opened.pending)
+        mails = len(self.thread.mailbox) if self.opened.kind == "regular" else 0
+        if (inputs or mails) and not self.opened.calls:
             self.record(records.InputDelivered(inputs, mails))
 
     def note(self, message: Message) -> None:
@@ -141,10 +150,16 @@ class ActiveTurn:
         streaming = self._streaming.items()
         return next((id for id, parts in streaming if (parts is not None) == of_message), None)
 
-    def drop_partial_items(self) -> tuple[str, ...]:
+    def report_retry(self, error: ModelError, number: int) -> None:
         dropped = tuple(self._streaming)
         self._streaming.clear()
-        return dropped
+        message = f"Retrying the model request (retry {number})"
+        self.emit(events.StreamError(message, error.info, str(error), dropped))
+
+    def report_usage(self, usage: Usage | None) -> None:
+        if usage is not None:
+            info = events.TokenUsageInfo(self.thread.usage, usage, self.settings.context_window)
+            self.emit(events.TokenCount(info))
 
     def keep_partial_items(self) -> None:
         for item_id, parts in list(self._streaming.items()):
@@ -162,11 +177,15 @@ class ActiveTurn:
             self._journal.flush_soon()
             self._completed(self.opened.items[self.opened.calls[call_id].position])
 
+    def give_up_call(self, call_id: str) -> None:
+        started = self.opened.calls[call_id].started
+        self.finish_call(call_id, "aborted", OUTCOME_UNKNOWN if started else NOT_RUN)
+
     def end_step(self) -> None:
         """Give each call an output, and put the outputs in history (G6)."""
         for call_id, entry in self.opened.calls.items():
             if entry.output is None:
-                self.finish_call(call_id, "aborted", OUTCOME_UNKNOWN if entry.started else NOT_RUN)
+                self.give_up_call(call_id)
         if self.opened.calls:
             self.record(records.StepEnded())
 

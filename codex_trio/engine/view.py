@@ -1,13 +1,17 @@
 """Reading a thread. None of this waits, and all of it still works after the thread has ended."""
 
+from collections.abc import Iterable
+from typing import Self
+
 from attrs import frozen
 
 from ..protocol.events import Event, Request
 from ..protocol.items import ResponseItem
 from ..protocol.settings import Settings
 from ..protocol.tagged import JsonObject
-from ..protocol.turns import AgentStatus, Turn
+from ..protocol.turns import AgentStatus, MemoryMode, Turn
 from ..protocol.usage import Usage
+from ..rollout import ThreadState
 from .session import Session
 from .subscriptions import EventStream, Snapshot
 
@@ -23,6 +27,35 @@ class ThreadStatistics:
     open_requests: int
     subscriptions: int
     unsaved_records: int
+
+
+@frozen
+class StoredThread:
+    """What `Engine.read_thread` finds. A turn that is `in_progress` may run anywhere."""
+
+    id: str
+    metadata: JsonObject
+    settings: Settings
+    turns: tuple[Turn, ...]
+    history: tuple[ResponseItem, ...]
+    requests: tuple[Request, ...]
+    usage: Usage
+    memory_mode: MemoryMode
+    forked_from_id: str | None
+
+    @classmethod
+    def of(cls, state: ThreadState, turns: tuple[Turn, ...]) -> Self:
+        return cls(
+            state.created.thread_id,
+            state.created.metadata,
+            state.settings,
+            turns,
+            state.history,
+            tuple(state.open_turn.lasting_requests) if state.open_turn else (),
+            state.usage,
+            state.memory_mode,
+            state.created.forked_from_id,
+        )
 
 
 class ThreadView:
@@ -57,9 +90,9 @@ class ThreadView:
 
     @property
     def unfinished_turn(self) -> Turn | None:
-        """A turn whose worker died. The next turn closes it as interrupted."""
-        opened = self._session.state.open_turn
-        return opened.view() if opened and self._session.slot.turn is None else None
+        """A suspended or crashed turn. Unless it is recovered, the next turn interrupts it."""
+        slot = self._session.slot
+        return None if slot.turn else slot.unended()
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -72,8 +105,12 @@ class ThreadView:
 
     @property
     def requests(self) -> tuple[Request, ...]:
-        """The requests that await an answer, oldest first."""
-        return self._session.waiters.requests
+        """The requests that await an answer, those of an unfinished turn included."""
+        return self._session.waiters.dormant + self._session.waiters.requests
+
+    @property
+    def memory_mode(self) -> MemoryMode:
+        return self._session.state.memory_mode
 
     @property
     def usage(self) -> Usage:
@@ -98,12 +135,12 @@ class ThreadView:
         The stream ends with the thread. `stream.snapshot` has what came before.
         """
         turn = self._session.slot.turn
-        stream = self._session.bus.subscribe(EventStream, self._opening())
+        stream = self._session.bus.subscribe(EventStream, self._opening(self.requests))
         stream.snapshot = Snapshot(self.turns, turn.partial_text if turn else {})
         return stream
 
-    def _opening(self) -> list[Event]:
-        asked = (Event(request.turn_id, request) for request in self.requests)
+    def _opening(self, requests: Iterable[Request]) -> list[Event]:
+        asked = (Event(request.turn_id, request) for request in requests)
         return [Event("", self._session.configured), *asked]
 
     def _is_active(self, turn_id: str) -> bool:

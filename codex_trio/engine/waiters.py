@@ -6,12 +6,12 @@ import trio
 
 from ..protocol import events, records
 from ..protocol.answers import Abort, Answer, Deny
-from ..protocol.codec import to_data
+from ..protocol.codec import from_data, to_data
 from ..protocol.errors import InvalidRequest, RequestClosed
 from ..protocol.ops import AnswerOp
 from .bus import Bus
 from .journal import Journal
-from .requests import answer_in, key_of, op_for
+from .requests import answer_in, answer_type, key_of, op_for
 from .turn import ActiveTurn
 
 
@@ -27,10 +27,19 @@ class Waiters:
         self._bus = bus
         self._journal = journal
         self._open: dict[Hashable, _Waiter] = {}
+        unfinished = journal.state.open_turn
+        self._dormant = {r.id: r for r in unfinished.lasting_requests} if unfinished else {}
 
     @property
     def requests(self) -> tuple[events.Request, ...]:
         return tuple(waiter.request for waiter in self._open.values())
+
+    @property
+    def dormant(self) -> tuple[events.Request, ...]:
+        """Requests from before the thread was loaded, which recovery is yet to ask again."""
+        turn = self._journal.state.open_turn
+        lasting = turn.lasting_requests if turn and self._dormant else []
+        return tuple(request for request in lasting if request.id in self._dormant)
 
     async def ask(self, turn: ActiveTurn, request: events.Request) -> Answer:
         key = key_of(op_for(request, Deny()))  # Refuses a request that nothing could answer.
@@ -39,8 +48,12 @@ class Waiters:
         await trio.lowlevel.checkpoint_if_cancelled()
         if key in self._open:
             raise InvalidRequest(f"a request with the key {key} is already open")
-        if not turn.is_open:
+        if not turn.is_open or request.call_id not in turn.opened.calls:
             raise RequestClosed("the turn has ended")
+        self._dormant.pop(request.id, None)
+        asked, answer = turn.opened.answered.get(request.id, (None, None))
+        if asked == request:  # It was answered before the turn changed workers.
+            return from_data(answer, answer_type(request))
 
         waiter = self._open[key] = _Waiter(request)
         self._bus.emit(turn.id, request, records.RequestOpened(request))
@@ -82,10 +95,15 @@ class Waiters:
     def withdraw_all(self) -> None:
         for waiter in list(self._open.values()):
             self._withdraw(waiter)
+        for request in self.dormant:
+            self._announce_withdrawn(request)
+        self._dormant.clear()
 
     def _withdraw(self, waiter: _Waiter) -> None:
         self._close(waiter)
-        request = waiter.request
+        self._announce_withdrawn(waiter.request)
+
+    def _announce_withdrawn(self, request: events.Request) -> None:
         self._bus.emit(request.turn_id, events.RequestWithdrawn(request.id, request.turn_id))
 
     def _close(self, waiter: _Waiter) -> None:

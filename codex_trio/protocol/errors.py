@@ -91,6 +91,16 @@ class Fatal(CodexError):
     """The runtime itself failed while it handled the Op."""
 
 
+class HandingOver(CodexError):
+    """The thread is on its way to another worker, and takes no new work. Send it there."""
+
+
+class RollbackFailed(CodexError):
+    """Nothing was rolled back."""
+
+    code = "thread_rollback_failed"
+
+
 class ReentrantCall(CodexError):
     """Code that the thread is waiting for tried to wait for the thread."""
 

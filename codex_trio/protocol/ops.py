@@ -10,6 +10,7 @@ from .inputs import Mail, StartOrSteer, TraceCarrier, TurnInputMode, TurnInputRe
 from .review import Assessment, ReviewRequest
 from .settings import NO_OVERRIDES, ThreadSettingsOverrides
 from .tagged import LOCAL, JsonObject, Tagged
+from .turns import MemoryMode
 
 
 class Op(Tagged):
@@ -108,6 +109,9 @@ class ResolveElicitation(AnswerOp):
 
 @frozen
 class RecoverTurn(Op):
+    """`turn_id` becomes the submission's id (RECOVER-1)."""
+
+    turn_id: str = ""
     thread_settings: ThreadSettingsOverrides = NO_OVERRIDES
 
 
@@ -128,7 +132,7 @@ class ThreadRollback(Op):
 
 @frozen
 class SetThreadMemoryMode(Op):
-    mode: Literal["enabled", "disabled"]
+    mode: MemoryMode
 
 
 @frozen

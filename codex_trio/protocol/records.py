@@ -11,7 +11,7 @@ from .inputs import NO_START_OPTIONS, ContextEntry, Input, Mail, TurnStartOption
 from .items import ResponseItem, ToolOutput
 from .settings import Settings
 from .tagged import Json, JsonObject, Tagged
-from .turns import AbortReason, CallStatus, TurnKind
+from .turns import AbortReason, CallStatus, MemoryMode, TurnKind
 from .usage import Usage
 
 FORMAT_VERSION = 1
@@ -39,6 +39,7 @@ class ThreadCreated(Record):
     created_at_ms: int
     settings: Settings
     metadata: JsonObject = Factory(dict)
+    forked_from_id: str | None = None
 
 
 @frozen
@@ -125,6 +126,14 @@ class CallStarted(Record):
     """Flushed before the tool runs."""
 
     call_id: str
+    idempotent: bool = False
+
+
+@frozen
+class CallPutOff(Record):
+    """The turn was stopped while the call's start was being flushed, so it never ran."""
+
+    call_id: str
 
 
 @frozen
@@ -149,3 +158,29 @@ class TurnEnded(Record):
     at_ms: int
     aborted: AbortReason | None = None
     error: TurnError | None = None
+
+
+@frozen
+class TurnRecovered(Record):
+    """The open turn, or else the interrupted last one, runs again with these settings."""
+
+    settings: Settings
+
+
+@frozen
+class Compacted(Record):
+    """Holds only what is new. The prompts to keep follow from `kept_tokens`."""
+
+    item_id: str
+    summary: str
+    kept_tokens: int
+
+
+@frozen
+class RolledBack(Record):
+    num_turns: int
+
+
+@frozen
+class MemoryModeSet(Record):
+    mode: MemoryMode

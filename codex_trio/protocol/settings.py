@@ -25,6 +25,7 @@ class Keep(enum.Enum):
 
 
 DEFAULT_MAX_STEPS = 1000
+DEFAULT_CONTEXT_WINDOW = 272_000
 
 
 @frozen
@@ -64,6 +65,8 @@ class ThreadSettingsOverrides:
     instructions: str | None = None
     max_steps: int | None = None
     token_budget: int | Keep | None = Keep.KEEP
+    context_window: int | None = None
+    auto_compact_tokens: int | Keep | None = Keep.KEEP
 
 
 NO_OVERRIDES = ThreadSettingsOverrides()
@@ -84,6 +87,8 @@ class Settings:
     instructions: str = ""
     max_steps: int = DEFAULT_MAX_STEPS
     token_budget: int | None = None
+    context_window: int = DEFAULT_CONTEXT_WINDOW
+    auto_compact_tokens: int | None = None
 
     @property
     def model(self) -> str:
@@ -92,6 +97,11 @@ class Settings:
     @property
     def effort(self) -> str | None:
         return self.collaboration_mode.settings.reasoning_effort
+
+    @property
+    def compaction_threshold(self) -> int:
+        """A context of this many tokens is compacted before the next step."""
+        return min(self.auto_compact_tokens or self.context_window, self.context_window * 9 // 10)
 
     def patched(self, patch: ThreadSettingsOverrides) -> "Settings":
         """These settings with the whole patch applied, or `InvalidRequest`."""
@@ -102,15 +112,17 @@ class Settings:
         }
         if patch.service_tier is None:
             changes["service_tier"] = "default"
-        if patch.token_budget is None:
-            changes["token_budget"] = None
+        for name in ("token_budget", "auto_compact_tokens"):
+            if getattr(patch, name) is None:
+                changes[name] = None
         if patch.collaboration_mode is None:
             changes["collaboration_mode"] = self._patched_mode(patch)
         settings = evolve(self, **changes)
         if not settings.model.strip():
             raise InvalidRequest("model must not be blank")
-        if settings.max_steps < 1:
-            raise InvalidRequest("max_steps must be at least 1")
+        for name in ("max_steps", "context_window", "auto_compact_tokens"):
+            if (number := getattr(settings, name)) is not None and number < 1:
+                raise InvalidRequest(f"{name} must be at least 1")
         if (settings.token_budget or 0) < 0:
             raise InvalidRequest("token_budget must not be negative")
         for path in (settings.cwd, *settings.sandbox_policy.writable_roots):

@@ -108,6 +108,13 @@ class HookCalled(TraceEntry):
 
 
 @frozen
+class ClaimLost(TraceEntry):
+    """Another worker has the thread. To it this one has died, so its trace ends here."""
+
+    thread_id: str
+
+
+@frozen
 class Closed(TraceEntry):
     thread_id: str
     end: ThreadEnd

@@ -15,6 +15,8 @@ T_co = TypeVar("T_co", covariant=True)
 TurnKind: TypeAlias = Literal["regular", "review", "compact", "user_shell"]
 TurnStatus: TypeAlias = Literal["in_progress", "completed", "failed", "interrupted"]
 AbortReason: TypeAlias = Literal["interrupted", "replaced", "review_ended", "budget_limited"]
+MemoryMode: TypeAlias = Literal["enabled", "disabled"]
+EndReason: TypeAlias = Literal["shutdown", "closed", "suspended", "claim_lost", "crashed"]
 CallStatus: TypeAlias = Literal["in_progress", "completed", "failed", "declined", "aborted"]
 
 
@@ -75,6 +77,12 @@ class ToolCallItem(TurnItem):
 
 
 @frozen
+class CompactionItem(TurnItem):
+    tag = "ContextCompaction"
+    id: str
+
+
+@frozen
 class Turn:
     """A turn at one moment.
 
@@ -119,9 +127,35 @@ class AgentStatus:
     message: str | None = None
 
 
+class SuspendOutcome(Tagged):
+    __slots__ = ()
+
+
+@frozen
+class Suspended(SuspendOutcome):
+    """The thread has ended here. Whoever resumes it can recover the turn."""
+
+    turn_id: str
+
+
+@frozen
+class NotActive(SuspendOutcome):
+    """No turn is running."""
+
+
+@frozen
+class UnsupportedTask(SuspendOutcome):
+    """A review or a compaction is running."""
+
+
+@frozen
+class HasLiveDescendants(SuspendOutcome):
+    """Sub-agents of this thread are loaded."""
+
+
 @frozen
 class ThreadEnd:
     """Why a thread ended, and how many of its records never reached the store."""
 
-    reason: Literal["shutdown", "closed", "crashed"]
+    reason: EndReason
     unsaved: int = 0

@@ -4,7 +4,9 @@ A live thread changes its state only by appending a record, so it cannot differ 
 """
 
 from .backlog import Backlog
-from .state import OpenTurn, ThreadState
+from .forking import records_for_fork
+from .open_turn import OpenTurn
+from .state import ThreadState
 from .well_formed import check_well_formed
 
-__all__ = ["Backlog", "OpenTurn", "ThreadState", "check_well_formed"]
+__all__ = ["Backlog", "OpenTurn", "ThreadState", "check_well_formed", "records_for_fork"]

@@ -3,23 +3,24 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from attrs import Factory, define
+from attrs import evolve
 
 from ..protocol import records
 from ..protocol.errors import RolloutDamaged
-from ..protocol.inputs import ContextEntry, Input, TurnStartOptions, UserInput
-from ..protocol.items import Call, Message, Reasoning, ResponseItem, ToolOutput, text_of
+from ..protocol.inputs import ContextEntry, Input, UserInput
+from ..protocol.items import Call, Message, Reasoning, ResponseItem, text_of
 from ..protocol.turns import (
     AgentMessageItem,
+    CompactionItem,
+    MemoryMode,
     ReasoningItem,
     ToolCallItem,
     Turn,
-    TurnItem,
-    TurnKind,
-    TurnStatus,
 )
-from ..protocol.usage import NO_USAGE, Usage
+from ..protocol.usage import NO_USAGE
 from .backlog import Backlog
+from .history import History, Mark
+from .open_turn import OpenCall, OpenTurn
 from .rendering import render
 
 
@@ -31,83 +32,51 @@ class Receipt(NamedTuple):
     started: bool
 
 
-@define
-class OpenCall:
-    """A call of the current step. `position` is that of its entry in the turn's items."""
-
-    call: Call
-    position: int
-    started: bool = False
-    output: ToolOutput | None = None
-
-
-@define
-class OpenTurn:
-    """A turn with no terminal record: running here, or left behind by a worker that died."""
-
-    id: str
-    kind: TurnKind
-    options: TurnStartOptions
-    root_turn_id: str | None
-    started_at_ms: int
-    items: list[TurnItem] = Factory(list)
-    pending: Backlog[records.InputAccepted] = Factory(Backlog[records.InputAccepted])
-    calls: dict[str, OpenCall] = Factory(dict)
-    usage: Usage = NO_USAGE
-    last_agent_message: str | None = None
-
-    def view(self, ended: records.TurnEnded | None = None) -> Turn:
-        waiting = tuple([accepted.input for accepted in self.pending])
-        return Turn(
-            self.id,
-            self.kind,
-            _status(ended),
-            tuple(self.items),
-            self.usage,
-            self.last_agent_message,
-            error=ended.error if ended else None,
-            pending=() if ended else waiting,
-            undelivered=waiting if ended else (),
-            parent_turn_id=self.options.parent_turn_id,
-            root_turn_id=self.root_turn_id,
-            started_at_ms=self.started_at_ms,
-            completed_at_ms=ended.at_ms if ended else None,
-        )
-
-
-def _status(ended: records.TurnEnded | None) -> TurnStatus:
-    if ended is None:
-        return "in_progress"
-    return "interrupted" if ended.aborted else "failed" if ended.error else "completed"
-
-
 class ThreadState:
     """Everything about a thread that outlives its process."""
 
     def __init__(self, created: records.ThreadCreated) -> None:
         self.created = created
         self.settings = created.settings
+        self.memory_mode: MemoryMode = "enabled"
         self.additional_context: Mapping[str, ContextEntry] = {}
-        self.items: list[ResponseItem] = []
+        self.context = History()
         self.ended_turns: list[Turn] = []
         self.open_turn: OpenTurn | None = None
+        #: The last turn, if it was interrupted: it can be recovered by its id.
+        self.interrupted_turn: OpenTurn | None = None
         self.mailbox: Backlog[records.MailReceived] = Backlog()
         self.receipts: dict[str, Receipt] = {}
         self.call_ids: set[str] = set()
         self.usage = NO_USAGE
+        self._before_turns: list[Mark] = []
 
     @property
     def history(self) -> tuple[ResponseItem, ...]:
-        """`items`, well formed even in mid-step: a call shows once it has its output."""
+        """The context, well formed even in mid-step: a call shows once it has its output."""
+        items = self.context.items
         calls = self.open_turn.calls.values() if self.open_turn else ()
         if not calls:
-            return tuple(self.items)
+            return tuple(items)
         running = {id(entry.call) for entry in calls if entry.output is None}
-        return (*(item for item in self.items if id(item) not in running), *self._outputs())
+        return (*(item for item in items if id(item) not in running), *self._outputs())
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return (*self.ended_turns, *([self.open_turn.view()] if self.open_turn else []))
 
     @property
     def has_trigger_mail(self) -> bool:
         return any(received.mail.trigger_turn for received in self.mailbox)
+
+    @property
+    def is_adoptable(self) -> bool:
+        """Whether a worker that found the thread like this would have something to do."""
+        turn = self.open_turn
+        return turn is not None and turn.kind == "regular" and not turn.is_parked
+
+    def become(self, other: "ThreadState") -> None:
+        vars(self).update(vars(other))
 
     def apply(self, record: records.Record) -> None:
         match record:
@@ -118,23 +87,27 @@ class ThreadState:
             case records.InputDelivered():
                 self._deliver(record.inputs, record.mails)
             case records.TurnOpened() if self.open_turn is None:
-                options = record.options
-                self.open_turn = OpenTurn(
-                    record.turn_id, record.kind, options, options.root_turn_id, record.at_ms
-                )
-            case records.TurnEnded():
+                self._open_turn(record)
+            case records.TurnEnded() if not self._turn.calls:
                 self._end_turn(record)
             case records.UsageRecorded():
                 self._turn.usage += record.usage
                 self.usage += record.usage
+                self.context.measure(record.usage.total_tokens)
             case records.CallStarted():
-                self._turn.calls[record.call_id].started = True
+                call = self._turn.calls[record.call_id]
+                call.started, call.idempotent = True, record.idempotent
+            case records.CallPutOff():
+                self._turn.calls[record.call_id].started = False
             case records.CallFinished():
                 self._finish_call(record)
             case records.StepEnded():
-                self.items += self._outputs()
-                self._turn.calls.clear()
-                self._turn.last_agent_message = None
+                self._end_step()
+            case records.RequestOpened() if record.request.call_id in self._turn.calls:
+                self._turn.unanswered[record.request.id] = record.request
+            case records.AnswerGiven():
+                request = self._turn.unanswered.pop(record.request_id)
+                self._turn.answered[request.id] = request, record.answer
             case records.PartialTextKept():
                 self._turn.items.append(AgentMessageItem(record.item_id, record.text, partial=True))
             case records.MailReceived():
@@ -145,10 +118,20 @@ class ThreadState:
                 self.additional_context = record.context
             case records.RootBecameAmbiguous():
                 self._turn.root_turn_id = None
-            case records.RequestOpened() | records.AnswerGiven():
-                pass  # Kept as the account of who allowed what.
+            case records.TurnRecovered():
+                self._recover_turn(record)
+            case records.Compacted() if not self._turn.calls:
+                self.context.compact(record.summary, record.kept_tokens)
+                self._turn.items.append(CompactionItem(record.item_id))
+                self.additional_context = {}
+            case records.RolledBack() if self.open_turn is None and record.num_turns > 0:
+                self._roll_back(record.num_turns)
+            case records.MemoryModeSet():
+                self.memory_mode = record.mode
             case _:
                 raise RolloutDamaged(f"{record.tag} is out of place")
+
+    # Turns
 
     @property
     def _turn(self) -> OpenTurn:
@@ -156,31 +139,41 @@ class ThreadState:
             raise RolloutDamaged("no turn is open")
         return self.open_turn
 
-    def _add_item(self, item: ResponseItem) -> None:
-        self.items.append(item)
-        if isinstance(item, Call):
-            self.call_ids.add(item.call_id)
-        if (turn := self.open_turn) is None:
-            return
-        if isinstance(item, Message) and item.role == "assistant":
-            turn.last_agent_message = text = item.text
-            turn.items.append(AgentMessageItem(item.id or "", text, item.phase))
-        elif isinstance(item, Reasoning):
-            turn.items.append(ReasoningItem(item.id or "", text_of(item.summary)))
-        elif isinstance(item, Call):
-            turn.calls[item.call_id] = OpenCall(item, len(turn.items))
-            turn.items.append(ToolCallItem(item.call_id, item.name, item.arguments))
-
-    def _finish_call(self, record: records.CallFinished) -> None:
-        entry = self._turn.calls[record.call_id]
-        entry.output, call = record.output, entry.call
-        self._turn.items[entry.position] = ToolCallItem(
-            call.call_id, call.name, call.arguments, record.status, record.output
+    def _open_turn(self, record: records.TurnOpened) -> None:
+        options = record.options
+        self._before_turns.append(self.context.mark())
+        self.interrupted_turn = None
+        self.open_turn = OpenTurn(
+            record.turn_id, record.kind, self.settings, options, options.root_turn_id, record.at_ms
         )
 
-    def _outputs(self) -> list[ResponseItem]:
-        calls = self._turn.calls.values()
-        return [entry.call.answered(entry.output) for entry in calls if entry.output is not None]
+    def _end_turn(self, record: records.TurnEnded) -> None:
+        opened, self.open_turn = self._turn, None
+        self.ended_turns.append(turn := opened.view(record))
+        self.context.settle()
+        if record.aborted == "interrupted":
+            self.interrupted_turn = opened
+        # What is handed back may be sent again, so forget having seen it.
+        for given in turn.undelivered:
+            self.additional_context = {}
+            if (client_id := _client_id(given)) is not None:
+                del self.receipts[client_id]
+
+    def _recover_turn(self, record: records.TurnRecovered) -> None:
+        if self.open_turn is None and self.interrupted_turn is not None:
+            self.ended_turns.pop()
+            before, self.interrupted_turn = self.interrupted_turn, None
+            self.open_turn = evolve(before, items=[*before.items], pending=Backlog(), calls={})
+        self._turn.settings, self._turn.was_recovered = record.settings, True
+
+    def _roll_back(self, num_turns: int) -> None:
+        """Spent tokens, settings, the mailbox and receipts stay (ROLLBACK-15)."""
+        if removed := self._before_turns[-num_turns:]:
+            self.context.restore(removed[0])
+        del self._before_turns[-num_turns:], self.ended_turns[-num_turns:]
+        self.additional_context, self.interrupted_turn = {}, None
+
+    # Input
 
     def _accept(self, accepted: records.InputAccepted) -> None:
         turn = self._turn
@@ -202,21 +195,49 @@ class ThreadState:
     def _show(self, input_id: str, given: Input) -> None:
         message, item = render(input_id, given)
         if message is not None:
-            self.items.append(message)
+            self.context.add_input(message, is_prompt=item is not None)
         if item is not None:
             self._turn.items.append(item)
 
-    def _end_turn(self, record: records.TurnEnded) -> None:
-        if self._turn.calls:
-            raise RolloutDamaged("a turn ends in mid-step")
-        turn = self._turn.view(record)
-        self.ended_turns.append(turn)
-        self.open_turn = None
-        # What is handed back may be sent again, so forget having seen it.
-        for given in turn.undelivered:
-            self.additional_context = {}
-            if (client_id := _client_id(given)) is not None:
-                del self.receipts[client_id]
+    # Steps
+
+    def _add_item(self, item: ResponseItem) -> None:
+        turn = self.open_turn
+        if isinstance(item, Message) and item.role != "assistant":
+            self.context.add_input(item, is_prompt=turn is None and item.role == "user")
+            return
+        self.context.add_output(item)
+        if isinstance(item, Call):
+            self.call_ids.add(item.call_id)
+        if turn is None:
+            return
+        if isinstance(item, Message):
+            turn.last_agent_message = text = item.text
+            turn.items.append(AgentMessageItem(item.id or "", text, item.phase))
+        elif isinstance(item, Reasoning):
+            turn.items.append(ReasoningItem(item.id or "", text_of(item.summary)))
+        elif isinstance(item, Call):
+            turn.calls[item.call_id] = OpenCall(item, len(turn.items))
+            turn.items.append(ToolCallItem(item.call_id, item.name, item.arguments))
+
+    def _finish_call(self, record: records.CallFinished) -> None:
+        entry = self._turn.calls[record.call_id]
+        entry.output, call = record.output, entry.call
+        self._turn.items[entry.position] = ToolCallItem(
+            call.call_id, call.name, call.arguments, record.status, record.output
+        )
+
+    def _end_step(self) -> None:
+        turn = self._turn
+        if len(outputs := self._outputs()) != len(turn.calls):
+            raise RolloutDamaged("a call has no output")
+        for output in outputs:
+            self.context.add_output(output)
+        turn.calls, turn.unanswered, turn.answered, turn.last_agent_message = {}, {}, {}, None
+
+    def _outputs(self) -> list[ResponseItem]:
+        calls = self._turn.calls.values()
+        return [entry.call.answered(entry.output) for entry in calls if entry.output is not None]
 
 
 def _client_id(given: Input) -> str | None:

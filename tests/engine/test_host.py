@@ -150,6 +150,7 @@ async def test_an_engine_keeps_nothing_of_a_closed_thread():
         pass
 
     async with open_engine() as engine:
+        await wait_all_tasks_blocked()
         tasks, shop = all_tasks(), Shop()
         async with await engine.start_thread(
             model=ScriptedModel([say("Hi.")]), context=shop

@@ -19,7 +19,8 @@ from ..jobs import first_leaf, interruptible, logger
 from ..journal import Journal
 from ..options import Limits
 from ..tracing import TraceLog
-from ..turn import ActiveTurn
+from ..turn import OUTCOME_UNKNOWN, ActiveTurn
+from ..turnstile import Turnstile
 from .call_context import CallContext, CallHost
 
 UNEXPECTED_FAILURE = "The tool failed with an internal error."
@@ -32,6 +33,7 @@ class Toolbox:
     tools: Mapping[str, Tool]
     host: CallHost
     journal: Journal
+    turnstile: Turnstile
     limits: Limits
     log: TraceLog
     gate: Gate = field(factory=Gate)
@@ -63,6 +65,18 @@ class StepCalls:
             self._last_alone, self._overlapping = [done], []
         self._nursery.start_soon(self._call, call, tool, after, done, name=f"call {call.name}")
 
+    def take_up(self) -> None:
+        """After recovery: a call that had started runs again only if that is safe (G7)."""
+        opened = self._turn.opened
+        for call_id, entry in opened.calls.items():
+            if entry.output is None:
+                self._turn.begin_item(opened.items[entry.position])
+                tool = self._box.tools.get(entry.call.name)
+                if not entry.started or (entry.idempotent and tool and tool.spec.idempotent):
+                    self.start(entry.call)
+                else:
+                    self._turn.give_up_call(call_id)
+
     @trio.lowlevel.enable_ki_protection
     async def _call(
         self, call: Call, tool: Tool | None, after: list[trio.Event], done: trio.Event
@@ -71,6 +85,7 @@ class StepCalls:
             await earlier.wait()
         await trio.lowlevel.checkpoint_if_cancelled()
         status: CallStatus = "completed"
+        has_run_before = self._turn.opened.calls[call.call_id].started
         try:
             if tool is None:
                 raise ToolError(f"There is no tool named {call.name!r}.")
@@ -78,6 +93,8 @@ class StepCalls:
                 output = self._bounded(await self._attempt(call, tool))
         except* Exception as group:
             status, text = _failure(call, group)
+            if has_run_before:  # Whatever stopped this attempt, the first may have had its effect.
+                text = f"{OUTCOME_UNKNOWN} A second attempt gave: {text}"
             output = self._bounded(text)
         self._turn.finish_call(call.call_id, status, output)
         done.set()
@@ -87,15 +104,26 @@ class StepCalls:
         prepared = await interruptible(partial(tool.prepare, call.arguments, context))
         if prepared.approval is not None:
             await self._box.gate.admit(prepared.approval, context)
+        await self._box.turnstile.wait_until_open()
         await trio.lowlevel.checkpoint_if_cancelled()
+        with self._box.turnstile.passing():
+            await self._save_start(call.call_id, tool.spec)
+            return await self._run(call, tool.spec, prepared)
 
-        self._turn.record(records.CallStarted(call.call_id))
-        if not await self._box.journal.flush():
+    async def _save_start(self, call_id: str, spec: ToolSpec) -> None:
+        has_run_before = self._turn.opened.calls[call_id].started
+        self._turn.record(records.CallStarted(call_id, spec.idempotent))
+        try:
+            is_saved = await self._box.journal.flush()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        except trio.Cancelled:
+            if not has_run_before:
+                self._turn.record(records.CallPutOff(call_id))
+            raise
+        if not is_saved:
             problem = self._box.journal.problem
             self.unsaved = StoreError(f"No tool can start while the thread is unsaved: {problem}")
             raise ToolError("Not run: the thread could not be saved.")
-        await trio.lowlevel.checkpoint_if_cancelled()
-        return await self._run(call, tool.spec, prepared)
 
     async def _run(self, call: Call, spec: ToolSpec, prepared: PreparedCall) -> ToolOutput:
         log, turn_id = self._box.log, self._turn.id

@@ -3,15 +3,15 @@
 import trio
 from attrs import frozen
 
-from ...protocol import events
-from ...protocol.errors import CodexError, InvalidOutput, TurnError
+from ...protocol.errors import CodexError, InvalidOutput
 from ...protocol.items import Message
 from ...protocol.turns import UserMessageItem
 from ..hooks import Hooks
-from ..jobs import describe, first_leaf, logger
 from ..options import Limits
 from ..turn import ActiveTurn
-from .step import Sampler
+from .compact import Compactor
+from .running import report_failure
+from .step import Sampler, Step
 
 #: The model is told about the token budget when this share of it is left.
 LOW_BUDGET = 0.2
@@ -20,30 +20,33 @@ LOW_BUDGET = 0.2
 @frozen
 class RegularTask:
     sampler: Sampler
+    compactor: Compactor
     hooks: Hooks
     limits: Limits
 
     async def __call__(self, turn: ActiveTurn) -> None:
-        try:
-            await self._take_steps(turn)
-        except* Exception as group:
-            error = first_leaf(group)
-            if not isinstance(error, CodexError):
-                logger.exception("turn %s crashed", turn.id)
-                error = CodexError(f"The turn crashed: {describe(error)}")
-            await self._fail(turn, error)
-
-    async def _take_steps(self, turn: ActiveTurn) -> None:
+        opened = turn.opened
         # A prompt gets the first step to itself (TURN-4).
-        has_prompt = any(isinstance(item, UserMessageItem) for item in turn.opened.items)
+        has_prompt = any(isinstance(item, UserMessageItem) for item in opened.items)
+        takes_input = opened.was_recovered or not has_prompt
+        if opened.calls:
+            await self.sampler.finish_step(turn)
+        step: Step | None = None
         steps = failures = corrections = 0
         while True:
             await trio.lowlevel.checkpoint_if_cancelled()
             _check_limits(turn, steps)
-            if steps or failures or not has_prompt:
+            is_full = turn.thread.context.tokens >= turn.settings.compaction_threshold
+            compacted = False
+            if is_full or (step is not None and step.overflowed):
+                compacted = await self.compactor.compact(turn)
+            # After a compaction the model first finds its way back into its work (TURN-15).
+            if takes_input and not (compacted and step is not None and step.needs_follow_up):
                 turn.deliver()
             _remind_of_budget(turn)
-            step = await self.sampler.take_step(turn, failures)
+            may_compact = not compacted and turn.thread.context.has_past
+            step = await self.sampler.take_step(turn, failures, may_compact=may_compact)
+            takes_input = True
 
             if step.retry_in is not None:
                 failures += 1
@@ -51,7 +54,7 @@ class RegularTask:
                 continue
             steps, failures = steps + 1, 0
             if step.error is not None:
-                await self._fail(turn, step.error)
+                await report_failure(turn, step.error, self.hooks)
             elif step.needs_follow_up:
                 continue
             if turn.opened.pending or (turn.thread.mailbox and not step.answered):
@@ -76,11 +79,6 @@ class RegularTask:
             return False
         return True
 
-    async def _fail(self, turn: ActiveTurn, error: CodexError) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        await self.hooks.call("on_turn_error", turn.id, TurnError(str(error), error.info))
-        turn.emit(events.Error(str(error), error.info))
-
 
 class _OutOfSteps(CodexError):
     code = "max_steps_exceeded"
@@ -104,5 +102,5 @@ def _remind_of_budget(turn: ActiveTurn) -> None:
     if budget is not None and budget - turn.thread.usage.total_tokens <= budget * LOW_BUDGET:
         text = f"At most {LOW_BUDGET:.0%} of this thread's {budget} tokens is left. Finish soon."
         reminder = Message.of("developer", f"<token_budget>\n{text}\n</token_budget>")
-        if reminder not in turn.thread.items:
+        if reminder not in turn.thread.context.items:
             turn.note(reminder)

@@ -7,14 +7,16 @@ import trio
 from attrs import evolve, field, frozen
 
 from ...ports import (
+    Completion,
     DeltaKind,
     EncodedHistory,
     Model,
+    ModelOutput,
     ModelRequest,
     Resources,
     System,
 )
-from ...protocol import events, records, trace
+from ...protocol import records, trace
 from ...protocol.codec import checked_copy, to_json
 from ...protocol.errors import ModelError
 from ...protocol.items import Call, Message, Reasoning, ResponseItem
@@ -34,6 +36,7 @@ class Step:
         self.usage: Usage | None = None
         self.error: ModelError | None = None
         self.retry_in: float | None = None
+        self.overflowed = False
         self.needs_follow_up = False
         self.answered = False  # After a final answer, mail waits for the next turn (MAIL-8).
         self._turn = turn
@@ -62,11 +65,6 @@ class Step:
         elif self._turn.thread.mailbox:
             self.needs_follow_up = True
             self.stream.cancel()  # MAIL-13
-
-    def count(self, usage: Usage | None) -> None:
-        if usage is not None:
-            self.usage = usage
-            self._turn.record(records.UsageRecorded(usage))
 
     def _take_room(self, size: int) -> None:
         self._room -= size
@@ -97,40 +95,58 @@ class Sampler:
     log: TraceLog
     encoded: EncodedHistory = field(factory=EncodedHistory)
 
-    async def take_step(self, turn: ActiveTurn, failures: int) -> Step:
+    async def take_step(self, turn: ActiveTurn, failures: int, *, may_compact: bool) -> Step:
         """Calls that a broken response had made still finish, so that none has to run again."""
         turn.begin_step()
         async with trio.open_nursery() as nursery:
             calls = StepCalls(self.toolbox, turn, nursery)
             step = Step(turn, calls, self.system, self.limits.message_bytes)
-            await self._sample(turn, step, failures)
-        await trio.lowlevel.checkpoint_if_cancelled()
-        turn.end_step()
-        if step.usage is not None:
-            turn.emit(events.TokenCount(events.TokenUsageInfo(turn.thread.usage, step.usage)))
-        if calls.unsaved is not None:
-            raise calls.unsaved
+            await self._sample(turn, step, failures, may_compact)
+        await _end_step(turn, calls, step.usage)
         return step
 
-    async def _sample(self, turn: ActiveTurn, step: Step, failures: int) -> None:
+    async def finish_step(self, turn: ActiveTurn) -> None:
+        """Take up the calls that another worker left."""
+        async with trio.open_nursery() as nursery:
+            (calls := StepCalls(self.toolbox, turn, nursery)).take_up()
+        await _end_step(turn, calls, None)
+
+    async def respond(
+        self, turn: ActiveTurn, request: ModelRequest, output: ModelOutput
+    ) -> Completion:
+        """One attempt, with its tokens counted. Any failure is a `ModelError`."""
+        failure: ModelError | None = None
+        try:
+            with turn.busy_with(f"model {turn.settings.model}"):
+                completion = await interruptible(partial(self.model.respond, request, output))
+                usage = completion.usage
+        except* Exception as group:
+            failure = _model_error(first_leaf(group))
+            usage = failure.usage
+        if usage is not None:
+            turn.record(records.UsageRecorded(usage))
+        if failure is not None:
+            raise failure
+        return completion
+
+    async def _sample(self, turn: ActiveTurn, step: Step, failures: int, may_compact: bool) -> None:
         outcome: Literal["completed", "continued", "retrying", "failed", "cut_short", "cancelled"]
         outcome = "cancelled"
         self.log(trace.ModelRequested, turn.id, turn.settings.model)
         try:
-            with step.stream, turn.busy_with(f"model {turn.settings.model}"):
-                respond = partial(self.model.respond, self._request(turn, failures), step)
-                completion = await interruptible(respond)
+            with step.stream:
+                completion = await self.respond(turn, self.request(turn, failures), step)
+                step.usage = completion.usage
                 step.needs_follow_up |= not completion.end_turn
-                step.count(completion.usage)
             if step.stream.cancel_called:
                 outcome = "cut_short"
             else:
                 outcome = "completed" if completion.end_turn else "continued"
-        except* Exception as group:
-            step.error = _model_error(first_leaf(group))
-            step.count(step.error.usage)
+        except ModelError as error:
+            step.error, step.usage = error, error.usage
+            step.overflowed = may_compact and error.code == "context_window_exceeded"
             if failures < self.limits.model_retries:
-                step.retry_in = step.error.retry_in
+                step.retry_in = 0 if step.overflowed else error.retry_in
             outcome = "failed" if step.retry_in is None else "retrying"
         finally:
             step.stream.cancel()  # A model that kept hold of `step` can add nothing to it.
@@ -139,11 +155,9 @@ class Sampler:
         if step.error is None or step.retry_in is None:
             turn.keep_partial_items()
         else:
-            message = f"Retrying the model request (retry {failures + 1})"
-            dropped = turn.drop_partial_items()
-            turn.emit(events.StreamError(message, step.error.info, str(step.error), dropped))
+            turn.report_retry(step.error, failures + 1)
 
-    def _request(self, turn: ActiveTurn, failures: int) -> ModelRequest:
+    def request(self, turn: ActiveTurn, failures: int) -> ModelRequest:
         return ModelRequest(
             thread_id=turn.thread.created.thread_id,
             turn_id=turn.id,
@@ -157,6 +171,14 @@ class Sampler:
             resources=self.resources,
             encoded=self.encoded,
         )
+
+
+async def _end_step(turn: ActiveTurn, calls: StepCalls, usage: Usage | None) -> None:
+    await trio.lowlevel.checkpoint_if_cancelled()
+    turn.end_step()
+    turn.report_usage(usage)
+    if calls.unsaved is not None:
+        raise calls.unsaved
 
 
 def _model_error(error: BaseException) -> ModelError:
