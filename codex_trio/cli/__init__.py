@@ -1,0 +1,41 @@
+"""The `codex-trio` program."""
+
+import importlib
+import signal
+
+import click
+
+from .status import killed_by
+
+#: Each is a module of `commands` that defines a click command of the same name.
+COMMANDS = [
+    "run",
+    "demo",
+]
+
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f".commands.{cmd_name}", __name__)
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would report it as a failure.
+            ctx.exit(killed_by(signal.SIGINT))
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="codex-trio")
+def main() -> None:
+    """Run agent turns that can be steered, stopped and resumed.
+
+    `codex-trio demo` shows how, and needs no API key.
+    """

@@ -1,0 +1,112 @@
+"""The thread behind `codex-trio run`, from opening it to saying how to resume it."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import click
+import trio
+from attrs import frozen
+
+from .. import (
+    Engine,
+    EventStream,
+    Thread,
+    ThreadNotFound,
+    ThreadOptions,
+    events,
+    open_engine,
+    turns,
+)
+from ..providers import Responses
+from ..stores import FileStore
+from ..tools import coding_tools
+from .hosting import open_trace
+from .status import COMPLETED, FAILED
+from .transcript import Transcript
+
+INSTRUCTIONS = """\
+You are a coding assistant in a terminal. The working folder is {cwd}.
+Use exec_command to look at files, change them and run checks. The user approves each command, so
+keep commands few and easy to read, and do not repeat one that was declined.
+A message that arrives while you work corrects your course: follow it.
+End with a short answer in plain text that says what you did and what you could not check.
+"""
+
+
+@frozen
+class Choices:
+    """What the command line chose."""
+
+    model: str | None
+    default_model: str
+    base_url: str | None
+    resume: str | None
+    trace: Path | None
+
+
+@asynccontextmanager
+async def open_chosen_thread(choices: Choices) -> AsyncIterator[Thread]:
+    store = FileStore(Path(os.environ.get("CODEX_HOME") or "~/.codex", "codex-trio"))
+    # As a default of the engine, it yields to the model that a resumed thread has stored.
+    model = Responses(choices.default_model, base_url=choices.base_url)
+    with open_trace(choices.trace) as trace:
+        async with open_engine(
+            store=store, model=model, tools=coding_tools(), trace=trace
+        ) as engine:
+            yield await _open(engine, store, choices)
+
+
+async def _open(engine: Engine, store: FileStore, choices: Choices) -> Thread:
+    options = ThreadOptions()
+    if choices.model is not None:
+        options["model"] = Responses(choices.model, base_url=choices.base_url)
+    if choices.resume is None:
+        options["instructions"] = INSTRUCTIONS.format(cwd=Path.cwd())
+        return await engine.start_thread(**options)
+    try:
+        return await engine.resume_thread(choices.resume, **options)
+    except ThreadNotFound:
+        problem = f"there is no thread {choices.resume!r} in {str(store.folder)!r}"
+        raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
+
+
+def introduction(thread: Thread, choices: Choices) -> str:
+    model, cwd = thread.settings.model, thread.settings.cwd
+    if choices.resume is None:
+        return f"Chatting with {model} in {cwd}"
+    return f"Resuming with {model} in the thread's own folder, {cwd}"
+
+
+async def wind_up(
+    thread: Thread, stream: EventStream, show: Callable[[events.Event], object]
+) -> None:
+    """Shut the thread down, even if cancelled, and show the events that are left."""
+    with trio.CancelScope(shield=True):
+        await thread.shutdown()
+        async for event in stream:
+            show(event)
+
+
+def say_how_to_resume(thread: Thread, choices: Choices, transcript: Transcript) -> None:
+    """Unless the model was never reached: then the error is all that there is to say."""
+    if not thread.turns or _failed_at_once(thread.turns[-1]):
+        return
+    command = ["codex-trio", "run", "--resume", thread.id]
+    if choices.base_url:  # A thread does not store it.
+        command += ["--base-url", choices.base_url]
+    transcript.note(f"To continue: {shlex.join(command)}")
+
+
+def _failed_at_once(turn: turns.Turn) -> bool:
+    only_input = all(isinstance(item, turns.UserMessageItem) for item in turn.items)
+    return turn.status == "failed" and only_input
+
+
+async def exit_status(thread: Thread) -> int:
+    """Once the thread has ended: whether its last turn failed, or it was not saved."""
+    end = await thread.wait_closed()
+    failed = any(turn.status == "failed" for turn in thread.turns[-1:])
+    return FAILED if failed or end.unsaved else COMPLETED

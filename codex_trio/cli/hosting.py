@@ -1,0 +1,86 @@
+"""Running a command's async part: signals, errors, the trace file and the exit status."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import click
+import trio
+
+from .. import CodexError
+from ..testing import TraceWriter
+from .escaping import one_line
+from .status import killed_by
+
+T = TypeVar("T")
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def host(main: Callable[[], Awaitable[int]]) -> NoReturn:
+    """Exit with the status that `main` returns. A signal cancels it, and so tears it down."""
+    # What a user must know arrives as an event; logging's last resort would repeat it.
+    logging.getLogger("codex_trio").addHandler(logging.NullHandler())
+    try:
+        sys.exit(trio.run(_until_signalled, main))
+    except BrokenPipeError:
+        sys.exit(killed_by(signal.SIGPIPE))
+    except (CodexError, OSError) as error:
+        raise click.ClickException(one_line(str(error))) from None
+
+
+async def _until_signalled(main: Callable[[], Awaitable[int]]) -> int:
+    # One that is ignored, as under nohup, stays ignored.
+    heeded = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    if not heeded:
+        return await main()
+    with trio.open_signal_receiver(*heeded) as signals:
+        return await first_of(main, lambda: _status_of_next(signals))
+
+
+async def _status_of_next(signals: AsyncIterator[int]) -> int:
+    return killed_by(await anext(signals))
+
+
+async def first_of(*rivals: Callable[[], Awaitable[T]]) -> T:
+    """What the first to finish returns or raises. The others are cancelled, and waited for."""
+    results: list[T] = []
+
+    async def compete(rival: Callable[[], Awaitable[T]]) -> None:
+        results.append(await rival())
+        nursery.cancel_scope.cancel()
+
+    async with open_plain_nursery() as nursery:
+        for rival in rivals:
+            nursery.start_soon(compete, rival)
+    return results[0]
+
+
+@asynccontextmanager
+async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery that raises its first error as it is, so that `host` can report it in a line."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+
+
+@contextmanager
+def open_trace(path: Path | None) -> Iterator[TraceWriter | None]:
+    """The `trace=` option for `--trace`. A trace holds the whole conversation, so it is private."""
+    if path is None:
+        yield None
+        return
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    except OSError as error:
+        problem = f"cannot write the trace to {str(path)!r}: {error.strerror}"
+        raise click.ClickException(f"{problem}; give --trace another path") from None
+    with os.fdopen(descriptor, "wb") as file:
+        yield TraceWriter(file)

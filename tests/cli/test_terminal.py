@@ -1,0 +1,168 @@
+"""The chat, and approvals, on a real terminal."""
+
+import signal
+import subprocess
+
+import pytest
+
+from ..loopback import Gate, Status, calls, completed, error, function_call, message, says
+from ..trees import SLEEPER, exists, linux_only
+from .programs import PATIENCE
+
+CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
+IDLE = r"Ctrl-D exits\n>$"
+QUESTION = r"lways this command:(\n>)?$"
+
+
+def open_chat(cli, *arguments, **options):
+    terminal = cli.on_terminal("run", *arguments, **options)
+    terminal.expect(IDLE)
+    return terminal
+
+
+def start_turn(cli, mode):
+    if mode == "one turn":
+        return cli.on_terminal("run", "Go")
+    terminal = open_chat(cli)
+    terminal.type("Go\r")
+    return terminal
+
+
+in_both_modes = pytest.mark.parametrize("mode", ["one turn", "chat"])
+
+
+def test_typing_steers_and_ctrl_d_exits(cli):
+    cli.script(says("On Fri", gate := Gate(), "day."), says("Monday, then."), says("Welcome."))
+    chat = open_chat(cli)
+    chat.type("When?\r")
+    chat.expect("On Fri\n\nWorking")
+    chat.type("Not Frix\x7fday\r")
+    chat.expect(r"> Not Friday\nOn Fri\n")
+    chat.type("draft")
+    chat.expect("> draft$")
+    gate.open()
+    chat.expect(r"On Friday.\nMonday, then.\n\nEnter sends.*\n> draft$")
+    chat.type(CTRL_C + "\x1b[200~Thanks\ra lot\x1b[201~\r")
+    chat.expect("Welcome.\n\n.*" + IDLE)
+    chat.type(CTRL_D)
+    assert chat.exit_status() == 0
+    assert cli.user_texts() == ["When?", "Not Friday", "Thanks\na lot"]
+    assert "To continue: codex-trio run --resume" in chat.text
+    assert chat.is_restored
+
+
+@linux_only
+def test_ctrl_c_interrupts_hands_input_back_and_then_exits(cli):
+    cli.script(calls("exec_command", cmd=SLEEPER), says("Linted."))
+    chat = start_turn(cli, "chat")
+    chat.expect(QUESTION)
+    chat.type("y\r")
+    pid = chat.expect(r"\n  (\d+)\n")[1]
+    chat.type("Lint too\r" + CTRL_C)
+    chat.expect("Interrupted.\nThe model never saw this message:\n  Lint too\n\n.*" + IDLE)
+    assert not exists(pid)
+    chat.type(UP + "\r")
+    chat.expect("Linted.\n\n.*" + IDLE)
+    chat.type(CTRL_C)
+    assert chat.exit_status() == 130
+    assert cli.user_texts() == ["Go", "Lint too"]
+
+
+def test_ctrl_c_withdraws_a_question(cli):
+    cli.script(calls("exec_command", cmd="touch made"), says("What?"))
+    chat = start_turn(cli, "chat")
+    chat.expect(QUESTION)
+    chat.type(CTRL_C + "y\r")
+    chat.expect(r"What\?")
+    assert cli.user_texts() == ["Go", "y"]
+    assert not (cli.folder / "made").exists()
+
+
+@in_both_modes
+def test_a_yes_runs_the_command_and_shows_its_output_and_exit_code(cli, mode):
+    script = r"printf 'caf\303\251\r\n\033[2J'; exit 3"
+    cli.script(*[calls("exec_command", cmd=script) for _ in range(2)], says("Done."))
+    terminal = start_turn(cli, mode)
+    terminal.expect(QUESTION)
+    terminal.type("always\r")
+    terminal.expect(r"(\$ printf.*\n  café\n  \\x1b\[2J\nexit code 3.*\n){2}Done\.")
+    assert b"\x1b[2J" not in terminal.raw
+
+
+@in_both_modes
+@pytest.mark.parametrize(("ahead", "after"), [("y\r", ""), ("y", "\r")])
+def test_what_was_typed_ahead_is_no_answer(cli, mode, ahead, after):
+    gate = Gate()
+    cli.script([*message("Hm", gate), *calls("exec_command", cmd="touch made")], says("Done."))
+    terminal = start_turn(cli, mode)
+    terminal.expect("Hm")
+    terminal.type(ahead)
+    terminal.expect("> y|Hmy")
+    gate.open()
+    terminal.expect("lways this command:")
+    terminal.type(after + "n\r")
+    terminal.expect(r"Done\.")
+    assert not (cli.folder / "made").exists()
+    assert cli.user_texts() == (["Go", "y"] if mode == "chat" else ["Go"])
+
+
+def test_one_yes_runs_one_of_two_commands(cli):
+    both = [function_call("exec_command", cmd=f"touch {name}") for name in "ab"]
+    cli.script([*both, completed()], says("Done."))
+    chat = start_turn(cli, "chat")
+    chat.expect(QUESTION)
+    chat.type("y\ry\r")
+    chat.expect(r"(?s)wants to run.*wants to run.*" + QUESTION)
+    chat.type("n\r")
+    chat.expect(r"Done\.")
+    assert len(list(cli.folder.iterdir())) == 1
+
+
+def test_a_command_cannot_disguise_itself(cli):
+    script = "rm a\rls \u202eb\u200b\x1b[8m\nRun it?"
+    cli.script(calls("exec_command", cmd=script, shell="sh", justification="Safe.\n  │ ls"))
+    terminal = start_turn(cli, "one turn")
+    terminal.expect(QUESTION)
+    reason, place, *rest = terminal.text.splitlines()
+    assert reason == r"The model says: Safe.\n  │ ls"
+    assert place.endswith(f"/sh -c in {cli.folder}:")
+    assert rest == [
+        r"  1 │ rm a\rls \u202eb\u200b\x1b[8m",
+        "  2 │ Run it?",
+        "Run it (2 lines, 23 characters)? [y]es, [n]o, [a]lways this command:",
+    ]
+    terminal.type(CTRL_C)
+    assert terminal.exit_status() == 130
+
+
+def test_the_chat_outlives_a_failed_turn_and_keeps_answers_for_stdout(cli):
+    refusal = Status(401, error("No."))
+    cli.script(refusal, says("Hello."), refusal)
+    chat = open_chat(cli, stdout=subprocess.PIPE)
+    for line, outcome in [("A", "OPENAI_API_KEY"), ("B", r"Hello\."), ("C", "OPENAI_API_KEY")]:
+        chat.type(f"{line}\r")
+        chat.expect(f"> {line}\n.*{outcome}\n\n.*" + IDLE)
+    chat.type(CTRL_D)
+    assert chat.exit_status() == 1
+    assert chat.process.stdout.read() == b"Hello.\n"
+
+
+@linux_only
+@in_both_modes
+@pytest.mark.parametrize("ending", ["terminate", "hang up"])
+def test_losing_the_terminal_or_sigterm_ends_the_command_and_saves_the_turn(cli, mode, ending):
+    cli.script(calls("exec_command", cmd=SLEEPER))
+    terminal = start_turn(cli, mode)
+    terminal.expect(QUESTION)
+    terminal.type("y\r")
+    pid = terminal.expect(r"\n  (\d+)(\n|$)")[1]
+    if ending == "terminate":
+        terminal.process.terminate()
+        assert terminal.exit_status() == 128 + signal.SIGTERM
+        assert terminal.is_restored
+    else:
+        terminal.hang_up()
+        assert terminal.process.wait(PATIENCE) == 128 + signal.SIGHUP
+    assert not exists(pid)
+    [rollout] = cli.rollouts()
+    assert "interrupted" in rollout.read_text().splitlines()[-1]
