@@ -2,28 +2,32 @@
 
 A store that has claims holds one flocked owner file, and each claim is a symbolic link to it:
 
-    .claims/.<random>      "process 4242 on myhost"
-    .claims/<thread id>    -> .<random>
+    .claims/.<random>             "process 4242 on myhost"
+    .claims/<thread id>           -> .<random>
+    .claims/<thread id>+orphan    a claim that was found dead, or was left for adoption
 
-So an entry of either kind is alive exactly while the file that it leads to is locked, which the
+So an owner file or a claim is alive exactly while the file that it leads to is locked, which the
 kernel ends with the process, and a thousand claims cost one descriptor. Entries are made, and dead
-ones removed, under a brief lock on `.lock`.
+ones swept, under a brief lock on `.lock`.
 """
 
 import contextlib
+import functools
 import os
-import socket
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
 
-from ..protocol.errors import StoreError, ThreadLocked
+from ..protocol.errors import ThreadLocked
+from .disk import flush_folder, open_private
+from .fencing import ClaimLost, process_name
 
 _LOCK_TIMEOUT = 5
+_ORPHAN = "+orphan"  # No thread id has a plus sign.
 
 # `exec` closes our descriptors, but a child that only forks, as `multiprocessing` does, would keep
 # the locks of a dead parent alive.
@@ -44,7 +48,8 @@ if sys.platform != "win32":
 class Claims:
     """One store's claims. Any OS thread may call any method."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_stored: Callable[[str], bool]) -> None:
+        self._is_stored = is_stored
         self._lock_path = folder / ".lock"
         self._entries = folder / ".claims"
         self._mutex = threading.Lock()
@@ -62,7 +67,7 @@ class Claims:
             try:
                 if self._owner_file is None:
                     self._become_owner()
-                link.unlink(missing_ok=True)
+                self._abandon(thread_id)
                 link.symlink_to(self._owner_name)
                 self._held.add(thread_id)
             finally:
@@ -70,26 +75,58 @@ class Claims:
                     self._stop_owning()
                     self._sweep()
 
+    def flush(self) -> None:
+        """Make the claims survive power loss, after which their threads are orphans."""
+        flush_folder(self._entries)
+
+    def owner_of(self, thread_id: str) -> str | None:
+        return _live_owner(self._entries / thread_id)
+
     def check(self, thread_id: str) -> None:
         """Raise unless the claim is still ours: someone may have deleted it."""
         if not self._is_ours(thread_id):
-            if (owner := _live_owner(self._entries / thread_id)) is not None:
-                raise ThreadLocked(thread_id, owner)
-            raise StoreError(f"the claim on thread {thread_id!r} is gone from {self._entries}")
+            raise ClaimLost(thread_id, self.owner_of(thread_id))
 
-    def release(self, thread_id: str) -> None:
+    def orphans(self) -> list[str]:
+        if not self._entries.exists():
+            return []
+        with self._folder_lock(time.monotonic() + _LOCK_TIMEOUT):
+            self._sweep()
+            names = self._names()
+        marked = {name.removesuffix(_ORPHAN) for name in names if name.endswith(_ORPHAN)}
+        return sorted(filter(self._is_stored, marked.difference(names)))
+
+    def release(self, thread_id: str, *, adoptable: bool | None) -> None:
+        """With `adoptable=None`, the thread is an orphan if it was one before."""
         deadline = time.monotonic() + _LOCK_TIMEOUT
         with self._mutex:
             self._held.discard(thread_id)
             try:
                 if self._is_ours(thread_id):
-                    (self._entries / thread_id).unlink()
+                    self._give_up(thread_id, adoptable)
             finally:
                 if not self._held:
                     self._stop_owning()
                     # What cannot be swept now is dead, and is in nobody's way.
                     with contextlib.suppress(OSError), self._folder_lock(deadline):
                         self._sweep()
+
+    def _give_up(self, thread_id: str, adoptable: bool | None) -> None:
+        if adoptable:
+            self._abandon(thread_id)
+            return
+        if adoptable is not None:
+            (self._entries / (thread_id + _ORPHAN)).unlink(missing_ok=True)
+        (self._entries / thread_id).unlink()
+
+    def _abandon(self, thread_id: str) -> None:
+        """Turn the claim, if there is one, into an orphan's mark."""
+        link = self._entries / thread_id
+        with contextlib.suppress(FileNotFoundError):
+            if link.is_symlink() and self._is_stored(thread_id):
+                link.replace(self._entries / (thread_id + _ORPHAN))
+            else:
+                link.unlink()
 
     def _is_ours(self, thread_id: str) -> bool:
         if self._owner_file is None or self._owner_file.closed:
@@ -105,7 +142,7 @@ class Claims:
         self._owner_name = f".{os.urandom(16).hex()}"
         self._owner_file = _open_lock_file(self._entries / self._owner_name)
         fcntl.flock(self._owner_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        self._owner_file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
+        self._owner_file.write(process_name().encode())
 
     def _stop_owning(self) -> None:
         if self._owner_file is not None:
@@ -115,11 +152,22 @@ class Claims:
                 (self._entries / self._owner_name).unlink(missing_ok=True)
 
     def _sweep(self) -> None:
-        with contextlib.suppress(OSError):  # There are no entries, or some are alive.
-            for entry in self._entries.iterdir():
-                if _live_owner(entry) is None:
-                    entry.unlink(missing_ok=True)
+        is_dead = functools.cache(lambda owner: _live_owner(self._entries / owner) is None)
+        for name in self._names():
+            with contextlib.suppress(OSError):  # It was just released, or can wait.
+                if name.startswith("."):
+                    if is_dead(name):
+                        (self._entries / name).unlink()
+                elif not name.endswith(_ORPHAN) and is_dead((self._entries / name).readlink()):
+                    self._abandon(name)
+        with contextlib.suppress(OSError):  # Entries remain, or there is no folder.
             self._entries.rmdir()
+
+    def _names(self) -> list[str]:
+        try:
+            return [entry.name for entry in self._entries.iterdir()]
+        except FileNotFoundError:
+            return []
 
     @contextlib.contextmanager
     def _folder_lock(self, deadline: float) -> Iterator[None]:
@@ -133,11 +181,6 @@ class Claims:
                 yield
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # Also for a child that was just forked.
-
-
-def open_private(path: str, flags: int) -> int:
-    """An `opener` that makes files for this user alone."""
-    return os.open(path, flags, 0o600)
 
 
 def _open_lock_file(path: Path) -> FileIO:

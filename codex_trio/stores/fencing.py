@@ -1,6 +1,13 @@
-"""What a store tells a writer whose claim is gone."""
+"""How stores name the owner of a claim, and tell a writer that its own is gone."""
+
+import os
+import socket
 
 from ..protocol.errors import ThreadLocked
+
+
+def process_name() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
 
 
 class ClaimLost(ThreadLocked):

@@ -1,15 +1,17 @@
 """A store in a folder, which the processes of one machine can share."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import trio
 
-from ..ports.store import Rollout
+from ..ports.store import Rollout, ThreadInfo, ThreadPage
 from ..protocol.errors import (
+    InvalidRequest,
     RolloutDamaged,
     StoreError,
     ThreadExists,
@@ -18,12 +20,18 @@ from ..protocol.errors import (
     UnsupportedFormat,
 )
 from ..protocol.records import Record, check_thread_id
+from ..protocol.tagged import JsonObject
 from .claims import Claims
-from .jsonl import RolloutFile, make_folder
+from .decoding import summarize
+from .disk import make_folder
+from .fencing import ClaimLost
+from .jsonl import RolloutFile
+from .listing import Position, Query
 
 T = TypeVar("T")
 
 _MAX_WORKER_THREADS = 16
+_SUFFIX = ".jsonl"
 
 
 class FileStore:
@@ -36,54 +44,106 @@ class FileStore:
         if sys.platform == "win32":
             raise StoreError("FileStore needs flock, which Windows does not have")
         self.folder = Path(folder).expanduser().absolute()
-        self._claims = Claims(self.folder)
+        self._claims = Claims(self.folder, lambda id: self._first_line(id) is not None)
         self._disk = _Disk()
 
     def __repr__(self) -> str:
         return f"FileStore({str(self.folder)!r})"
 
     async def create(self, thread_id: str) -> Rollout:
-        return await self._disk.run("create", thread_id, lambda: self._create(thread_id))
+        return await self._disk.run(f"create thread {thread_id!r}", lambda: self._create(thread_id))
 
     async def claim(self, thread_id: str) -> tuple[Rollout, Sequence[Record]]:
-        return await self._disk.run("open", thread_id, lambda: self._claim(thread_id))
+        return await self._disk.run(f"open thread {thread_id!r}", lambda: self._claim(thread_id))
 
     async def read(self, thread_id: str) -> Sequence[Record]:
-        records = await self._disk.run("read", thread_id, self._file(thread_id).load)
+        records = await self._disk.run(f"read thread {thread_id!r}", self._file(thread_id).load)
         if not records:
             raise ThreadNotFound(thread_id)
         return records
+
+    async def list(
+        self, *, metadata: JsonObject | None = None, cursor: str | None = None, limit: int = 50
+    ) -> ThreadPage:
+        query = Query.parse(metadata, cursor, limit)
+        return await self._disk.run("list threads", lambda: query.page(self._matches(query)))
+
+    async def delete(self, thread_id: str) -> None:
+        await self._disk.run(f"delete thread {thread_id!r}", lambda: self._delete(thread_id))
+
+    async def orphans(self) -> Sequence[str]:
+        return await self._disk.run("look for orphans", self._claims.orphans)
+
+    async def serve(self) -> None:
+        await trio.lowlevel.checkpoint()
 
     def _create(self, thread_id: str) -> Rollout:
         file = self._file(thread_id)
         make_folder(self.folder)
         try:
-            self._load_claimed(thread_id, file, must_exist=False)
+            with self._claiming(thread_id):
+                if file.load():
+                    raise ThreadExists(thread_id)
         except (ThreadLocked, RolloutDamaged, UnsupportedFormat) as error:
             raise ThreadExists(thread_id) from error
         return _FileRollout(thread_id, file, self._claims, self._disk)
 
     def _claim(self, thread_id: str) -> tuple[Rollout, Sequence[Record]]:
         file = self._file(thread_id)
-        if not self.folder.exists():
-            raise ThreadNotFound(thread_id)
-        records = self._load_claimed(thread_id, file, must_exist=True)
+        with self._claiming(thread_id):
+            if not (records := file.load()):
+                raise ThreadNotFound(thread_id)
         return _FileRollout(thread_id, file, self._claims, self._disk), records
 
-    def _load_claimed(self, thread_id: str, file: RolloutFile, *, must_exist: bool) -> list[Record]:
+    def _delete(self, thread_id: str) -> None:
+        file = self._file(thread_id)
+        with self._claiming(thread_id):
+            if self._first_line(thread_id) is None:
+                raise ThreadNotFound(thread_id)
+            file.delete()
+        self._claims.release(thread_id, adoptable=False)
+
+    @contextlib.contextmanager
+    def _claiming(self, thread_id: str) -> Iterator[None]:
+        """Take the claim, and keep it unless the block fails."""
+        if not self.folder.exists():
+            raise ThreadNotFound(thread_id)
         self._claims.take(thread_id)
         try:
-            records = file.load()
-            if bool(records) != must_exist:
-                raise ThreadExists(thread_id) if records else ThreadNotFound(thread_id)
+            yield
         except BaseException:
-            self._claims.release(thread_id)
+            self._claims.release(thread_id, adoptable=None)
             raise
-        return records
+
+    def _matches(self, query: Query) -> Iterator[tuple[Position, ThreadInfo]]:
+        for position in query.in_order(self._positions()):
+            written_ns, id = position
+            if (line := self._first_line(id)) is None:
+                continue
+            summary = summarize(line)
+            if query.matches(summary.metadata):
+                times = summary.created_at_ms, written_ns // 10**6
+                yield position, ThreadInfo(id, *times, summary.metadata, self._claims.owner_of(id))
+
+    def _positions(self) -> Iterator[Position]:
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):  # It was just deleted, or is a broken link.
+                    if entry.name.endswith(_SUFFIX) and entry.is_file():
+                        yield Position(entry.stat().st_mtime_ns, entry.name.removesuffix(_SUFFIX))
+
+    def _first_line(self, name: str) -> bytes | None:
+        """`None` if there is no such thread. A file that cannot be read counts as a damaged one."""
+        try:
+            return self._file(name).first_line()
+        except InvalidRequest:
+            return None
+        except OSError:
+            return b""
 
     def _file(self, thread_id: str) -> RolloutFile:
         check_thread_id(thread_id)
-        return RolloutFile(self.folder / f"{thread_id}.jsonl")
+        return RolloutFile(self.folder / (thread_id + _SUFFIX))
 
 
 class _Disk:
@@ -92,11 +152,11 @@ class _Disk:
     def __init__(self) -> None:
         self._limiter = trio.CapacityLimiter(_MAX_WORKER_THREADS)
 
-    async def run(self, verb: str, thread_id: str, function: Callable[[], T]) -> T:
+    async def run(self, action: str, function: Callable[[], T]) -> T:
         try:
             return await trio.to_thread.run_sync(function, limiter=self._limiter)
         except OSError as error:
-            raise StoreError(f"cannot {verb} thread {thread_id!r}: {error}") from error
+            raise StoreError(f"cannot {action}: {error}") from error
 
 
 class _FileRollout:
@@ -105,23 +165,28 @@ class _FileRollout:
         self._file = file
         self._claims = claims
         self._disk = disk
+        self._is_claim_saved = False
         self._is_released = False
 
     async def append(self, records: Sequence[Record]) -> None:
-        await self._disk.run("save", self._thread_id, lambda: self._append(records))
+        await self._disk.run(f"save thread {self._thread_id!r}", lambda: self._append(records))
 
-    async def release(self) -> None:
+    async def release(self, *, adoptable: bool = False) -> None:
         with trio.CancelScope(shield=True):
-            await self._disk.run("release", self._thread_id, self._release)
+            action = f"release thread {self._thread_id!r}"
+            await self._disk.run(action, lambda: self._release(adoptable))
 
     def _append(self, records: Sequence[Record]) -> None:
         if self._is_released:
-            raise StoreError(f"the claim on thread {self._thread_id!r} was released")
+            raise ClaimLost(self._thread_id, self._claims.owner_of(self._thread_id))
         self._claims.check(self._thread_id)
         if records:
+            if not self._is_claim_saved:
+                self._claims.flush()
+                self._is_claim_saved = True
             self._file.append(records)
 
-    def _release(self) -> None:
+    def _release(self, adoptable: bool) -> None:
         if not self._is_released:
             self._is_released = True
-            self._claims.release(self._thread_id)
+            self._claims.release(self._thread_id, adoptable=adoptable)

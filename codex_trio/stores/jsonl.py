@@ -3,21 +3,18 @@
 import codecs
 import contextlib
 import os
-import sys
+import time
 from collections.abc import Sequence
 from io import FileIO
 from pathlib import Path
 
 import msgspec
 
-from ..protocol.codec import from_data, to_json
-from ..protocol.errors import InvalidRequest, RolloutDamaged, StoreError, UnsupportedFormat
-from ..protocol.records import FORMAT_VERSION, Record, ThreadCreated
-from ..protocol.tagged import Json
-from .claims import open_private
-
-if sys.platform == "darwin":
-    import fcntl
+from ..protocol.codec import to_json
+from ..protocol.errors import StoreError
+from ..protocol.records import Record
+from .decoding import NOT_JSON, decode_rollout
+from .disk import flush_file, flush_folder, open_private
 
 
 class RolloutFile:
@@ -36,28 +33,27 @@ class RolloutFile:
             content = self._path.read_bytes()
         except FileNotFoundError:
             return []
-        records: list[Record] = []
-        end = len(content)
-        # Unlike `str`, `bytes` does not split at U+2028 or U+0085, which records may contain.
-        lines = content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-        for number, line in enumerate(lines, start=1):
-            if line.isspace():
-                continue
-            try:
-                data = msgspec.json.decode(line)
-            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                if line.endswith((b"\n", b"\r")):
-                    raise self._damage(number, error) from None
-                end -= len(line)
-                break
-            try:
-                records.append(from_data(data, Record) if records else self._header(data))
-            except InvalidRequest as error:
-                raise self._damage(number, error) from None
+        lines, end = _whole_lines(content)
+        records = decode_rollout(lines, str(self._path), "line")
         self._end = end if records else 0
         self._has_torn_tail = not records or end < len(content)
         self._lacks_newline = bool(records) and not content.endswith(b"\n", 0, end)
         return records
+
+    def first_line(self) -> bytes | None:
+        """The line of the first record, if `load` would find one or call it damaged."""
+        start = b""
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                start += line
+                if line.removeprefix(codecs.BOM_UTF8).strip():
+                    break
+        lines, _ = _whole_lines(start)
+        return lines[0][1] if lines else None
+
+    def delete(self) -> None:
+        self._path.unlink()
+        flush_folder(self._path.parent)
 
     def append(self, records: Sequence[Record]) -> None:
         """Add `records` after those that were loaded, and flush; or add nothing, and raise."""
@@ -82,9 +78,12 @@ class RolloutFile:
         unwritten = memoryview(data)
         while unwritten:
             unwritten = unwritten[file.write(unwritten) :]
-        _flush(file.fileno())
+        # The kernel's own stamps are too coarse to say which thread was written last.
+        with contextlib.suppress(PermissionError):
+            os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
+        flush_file(file.fileno())
         if not self._is_name_saved:  # Even of an old file: its creator may have died before this.
-            _flush_folder(self._path.parent)
+            flush_folder(self._path.parent)
             self._is_name_saved = True
 
     def _cut_tail(self) -> None:
@@ -94,37 +93,15 @@ class RolloutFile:
             os.truncate(self._path, self._end)
         self._has_torn_tail = False
 
-    def _header(self, data: Json) -> ThreadCreated:
-        match data:
-            case {"format": int(version)} if version > FORMAT_VERSION:
-                raise UnsupportedFormat(
-                    f"{self._path} has format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade codex-trio"
-                )
-        return from_data(data, ThreadCreated)
 
-    def _damage(self, line: int, error: Exception) -> RolloutDamaged:
-        return RolloutDamaged(f"{self._path}, line {line}: {error}")
-
-
-def make_folder(folder: Path) -> None:
-    """Create `folder` and its parents, privately and so that they survive power loss."""
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        _flush_folder(folder.parent)
-
-
-def _flush(descriptor: int) -> None:
-    if sys.platform == "darwin":  # Its `fsync` stops at the drive's cache.
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        os.fdatasync(descriptor)
-
-
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _whole_lines(content: bytes) -> tuple[list[tuple[int, bytes]], int]:
+    """The lines that are neither blank nor torn, by number, and where a torn one would begin."""
+    # Unlike `str`, `bytes` does not split at U+2028 or U+0085, which records may contain.
+    split = content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    lines = [(number, line) for number, line in enumerate(split, start=1) if not line.isspace()]
+    if lines and not (last := lines[-1][1]).endswith((b"\n", b"\r")):
+        try:
+            msgspec.json.decode(last)
+        except NOT_JSON:
+            return lines[:-1], len(content) - len(last)
+    return lines, len(content)

@@ -46,6 +46,9 @@ class Query:
     def matches(self, metadata: JsonObject) -> bool:
         return not self.labels or self.labels <= labels_of(metadata)
 
+    def in_order(self, positions: Iterable[Position]) -> list[Position]:
+        return sorted((position for position in positions if position < self.below), reverse=True)
+
     def page(self, matches: Iterable[tuple[Position, ThreadInfo]]) -> ThreadPage:
         """The first of `matches`, which descend from `below`. Takes at most `limit + 1`."""
         found = list(itertools.islice(matches, self.limit + 1))

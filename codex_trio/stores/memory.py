@@ -97,7 +97,7 @@ class MemoryStore:
     def _matches(self, query: Query) -> Iterator[tuple[Position, ThreadInfo]]:
         threads = self._contents.threads
         positions = (Position(thread.written, id) for id, thread in threads.items())
-        for position in sorted((p for p in positions if p < query.below), reverse=True):
+        for position in query.in_order(positions):
             id, thread = position.thread_id, threads[position.thread_id]
             header = thread.records[0]
             if isinstance(header, ThreadCreated) and query.matches(header.metadata):

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import outcome
 import trio
 
 from ..ports.store import Rollout, ThreadStore
-from ..protocol.errors import InvalidRequest, StoreError, ThreadExists, ThreadLocked, ThreadNotFound
+from ..protocol.errors import InvalidRequest, ThreadExists, ThreadLocked, ThreadNotFound
 from ..protocol.items import InputImage, InputText, Message
 from ..protocol.records import (
     FORMAT_VERSION,
@@ -19,7 +20,7 @@ from ..protocol.records import (
     TurnOpened,
 )
 from ..protocol.settings import CollaborationMode, ModeSettings, SandboxPolicy, Settings
-from ..protocol.tagged import JsonObject
+from ..protocol.tagged import Json, JsonObject
 
 _Check: TypeAlias = Callable[["StoreContract", ThreadStore], Awaitable[None]]
 
@@ -38,7 +39,11 @@ def _with_store(check: _Check) -> Callable[["StoreContract"], None]:
         made = contract.make_store()
         manager = made if isinstance(made, AbstractAsyncContextManager) else nullcontext(made)
         async with manager as store:
-            await check(contract, store)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(store.serve)
+                result = await outcome.acapture(check, contract, store)
+                nursery.cancel_scope.cancel()
+            result.unwrap()  # Outside the nursery, which would wrap a failure in a group.
 
     def test(self: "StoreContract") -> None:
         trio.run(run, self)
@@ -76,6 +81,8 @@ class StoreContract:
             TurnEnded(2),
         )
         _expect(await store.read("t"), records)
+        [info] = (await store.list(metadata=metadata)).threads
+        _same((info.id, info.created_at_ms, info.metadata), ("t", 2**41, metadata))
 
     @_with_store
     async def test_a_claim_loads_the_thread_and_continues_it(self, store: ThreadStore) -> None:
@@ -105,7 +112,7 @@ class StoreContract:
 
     @_with_store
     async def test_an_unknown_thread_is_not_found(self, store: ThreadStore) -> None:
-        for method in (store.read, store.claim):
+        for method in (store.read, store.claim, store.delete):
             with _raises(ThreadNotFound):
                 await method("t")
         await _save(store, _header("t"))
@@ -124,6 +131,9 @@ class StoreContract:
     async def test_a_thread_with_no_records_leaves_no_trace(self, store: ThreadStore) -> None:
         async with _releasing(await store.create("t")) as rollout:
             await rollout.append([])
+            _expect(await _listed(store), [])
+            await rollout.release(adoptable=True)
+        _expect(await store.orphans(), [])
         with _raises(ThreadNotFound):
             await store.read("t")
         await _save(store, _header("t"))
@@ -152,12 +162,13 @@ class StoreContract:
         async with _releasing(await store.create("t")) as former:
             await former.append([_header("t")])
         async with _releasing((await store.claim("t"))[0]):
-            with _raises(StoreError):
+            with _raises(ThreadLocked):
                 await former.append([_note("late")])
-            await former.release()
+            await former.release(adoptable=True)
             with _raises(ThreadLocked):
                 await store.claim("t")
         _expect(await store.read("t"), [_header("t")])
+        _expect(await store.orphans(), [])
 
     @_with_store
     async def test_cancellation_leaks_no_claim(self, store: ThreadStore) -> None:
@@ -190,13 +201,92 @@ class StoreContract:
     @_with_store
     async def test_a_malformed_id_is_refused(self, store: ThreadStore) -> None:
         for thread_id in ("", "../t", "a/b", ".lock", "t\n", "t\x00", "t" * 129):
-            for method in (store.create, store.claim, store.read):
+            for method in (store.create, store.claim, store.read, store.delete):
                 with _raises(InvalidRequest):
                     await method(thread_id)
 
+    @_with_store
+    async def test_the_last_thread_written_is_listed_first(self, store: ThreadStore) -> None:
+        for thread_id in "bca":
+            await _save(store, _header(thread_id))
+        async with _releasing((await store.claim("c"))[0]) as rollout:
+            _expect(await _listed(store), "acb")
+            await rollout.append([TurnOpened("turn", 1)])
+            threads = (await store.list()).threads
+        _expect([info.id for info in threads], "cab")
+        _expect([bool(info.owner) for info in threads], [True, False, False])
+        assert threads[0].updated_at_ms > threads[0].created_at_ms, "a write must move the time"
 
-def _header(thread_id: str) -> ThreadCreated:
-    return ThreadCreated(FORMAT_VERSION, thread_id, 0, _SETTINGS)
+    @_with_store
+    async def test_pages_hold_each_match_once(self, store: ThreadStore) -> None:
+        for number in range(8):
+            await _save(store, _header(str(number), odd=number % 2))
+        first = await store.list(metadata={"odd": 1}, limit=2)
+        await store.delete("5")
+        await _save(store, _header("9", odd=1))
+        last = await store.list(metadata={"odd": 1}, limit=2, cursor=first.cursor)
+        _expect([info.id for info in first.threads + last.threads], "7531")
+        _same(last.cursor, None)
+
+    @_with_store
+    async def test_a_filter_compares_whole_json_values(self, store: ThreadStore) -> None:
+        await _save(store, _header("a", user="ann", n=1, tags=["x", "y"], at={"x": 1, "y": 2}))
+        await _save(store, _header("b", user="ann", n=True, tags=["x"], at=None))
+        cases: list[tuple[JsonObject, str]] = [
+            ({}, "ba"),
+            ({"user": "ann"}, "ba"),
+            ({"user": "ann", "n": 1.0}, "a"),
+            ({"user": "bob", "n": 1}, ""),
+            ({"n": True}, "b"),
+            ({"n": "1"}, ""),
+            ({"tags": ["x"]}, "b"),
+            ({"at": {"y": 2, "x": 1}}, "a"),
+            ({"at": {"x": 1}}, ""),
+            ({"at": None}, "b"),
+            ({"missing": None}, ""),
+        ]
+        for metadata, ids in cases:
+            _same((metadata, await _listed(store, metadata)), (metadata, list(ids)))
+
+    @_with_store
+    async def test_a_malformed_listing_is_refused(self, store: ThreadStore) -> None:
+        cases: dict[str, list[Any]] = {
+            "limit": [0, -1, 1.5, "1"],
+            "cursor": ["", "not a cursor", "\x00", 1],
+            "metadata": ["user", {"key": object()}],
+        }
+        for name, values in cases.items():
+            for value in values:
+                with _raises(InvalidRequest):
+                    await store.list(**{name: value})
+
+    @_with_store
+    async def test_only_an_unclaimed_thread_is_deleted(self, store: ThreadStore) -> None:
+        await _save(store, _header("t"), _note("old"))
+        async with _releasing((await store.claim("t"))[0]) as rollout:
+            with _raises(ThreadLocked):
+                await store.delete("t")
+            await rollout.release(adoptable=True)
+        await store.delete("t")
+        with _raises(ThreadNotFound):
+            await store.read("t")
+        _expect([*await _listed(store), *await store.orphans()], [])
+        await _expect_free(store, await _save(store, _header("t")))
+
+    @_with_store
+    async def test_an_orphan_is_one_until_it_is_released_for_good(self, store: ThreadStore) -> None:
+        await _save(store, _header("t"))
+        for adoptable in (True, True, False):
+            rollout, _ = await store.claim("t")
+            _expect(await store.orphans(), [])
+            await rollout.release(adoptable=adoptable)
+            with _raises(ThreadExists):
+                await store.create("t")
+            _expect(await store.orphans(), ["t"] if adoptable else [])
+
+
+def _header(thread_id: str, **metadata: Json) -> ThreadCreated:
+    return ThreadCreated(FORMAT_VERSION, thread_id, 0, _SETTINGS, metadata)
 
 
 def _note(text: str) -> Record:
@@ -217,8 +307,16 @@ async def _releasing(rollout: Rollout) -> AsyncIterator[Rollout]:
         await rollout.release()
 
 
-def _expect(actual: Sequence[Record], expected: Sequence[Record]) -> None:
-    assert list(actual) == list(expected), f"expected {expected!r:.2000}, not {actual!r:.2000}"
+async def _listed(store: ThreadStore, metadata: JsonObject | None = None) -> list[str]:
+    return [info.id for info in (await store.list(metadata=metadata)).threads]
+
+
+def _same(actual: object, expected: object) -> None:
+    assert actual == expected, f"expected {expected!r:.2000}, not {actual!r:.2000}"
+
+
+def _expect(actual: Sequence[object], expected: Sequence[object]) -> None:
+    _same(list(actual), list(expected))
 
 
 async def _expect_free(store: ThreadStore, expected: Sequence[Record]) -> None:

@@ -158,7 +158,7 @@ async def test_the_data_and_each_new_name_are_flushed(tmp_path, monkeypatch):
     await rollout.append(RECORDS[:2])
     await rollout.append(RECORDS[2:])
     await rollout.release()
-    assert flushed == [tmp_path.name, "t.jsonl", "threads", "t.jsonl"]
+    assert flushed == [tmp_path.name, ".claims", "t.jsonl", "threads", "t.jsonl"]
 
 
 @linux_only
@@ -200,7 +200,7 @@ async def test_an_owner_whose_claim_was_deleted_cannot_append(store, tmp_path):
     former = await store.create("t")
     await former.append([HEADER])
     shutil.rmtree(tmp_path / ".claims")
-    with pytest.raises(StoreError, match="is gone"):
+    with pytest.raises(ThreadLocked, match="is gone"):
         await former.append([note("late")])
     current, _ = await FileStore(tmp_path).claim("t")
     with pytest.raises(ThreadLocked):
