@@ -2,5 +2,6 @@
 
 from .file import FileStore
 from .memory import MemoryStore
+from .postgres import PostgresStore
 
-__all__ = ["FileStore", "MemoryStore"]
+__all__ = ["FileStore", "MemoryStore", "PostgresStore"]

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from codex_trio.protocol.errors import ThreadNotFound
-from codex_trio.stores import FileStore, MemoryStore
+from codex_trio.stores import FileStore, MemoryStore, PostgresStore
 from codex_trio.testing.store_contract import StoreContract
 
 from .samples import HEADER, names, note
@@ -24,6 +24,15 @@ class TestFileStore(StoreContract):
     async def make_store(self):
         yield FileStore(self.folder)
         assert all(name == ".lock" or name.endswith(".jsonl") for name in names(self.folder))
+
+
+class TestPostgresStore(StoreContract):
+    @pytest.fixture(autouse=True)
+    def _server(self, postgres):
+        self.server = postgres
+
+    def make_store(self):
+        return PostgresStore(self.server.url, schema=self.server.new_schema())
 
 
 def test_the_contract_catches_a_store_with_two_writers():

@@ -8,6 +8,7 @@ import shutil
 import stat
 from pathlib import Path
 
+import attrs
 import pytest
 import trio
 
@@ -22,8 +23,10 @@ from codex_trio.protocol.errors import (
 )
 from codex_trio.stores import FileStore
 
-from .samples import HEADER, extend, names, note, save
+from . import samples
+from .samples import extend, names, note, save
 
+HEADER = attrs.evolve(samples.HEADER, metadata={"user": "ann"})
 RECORDS = [HEADER, note("caf\xe9\u2028"), note("two")]
 LINES = [to_json(record) + b"\n" for record in RECORDS]
 CONTENT = b"".join(LINES)
@@ -52,9 +55,11 @@ async def test_a_thread_is_one_private_file_of_lines(tmp_path):
 
 async def test_looking_for_a_thread_makes_no_folder(tmp_path):
     store = FileStore(tmp_path / "threads")
-    for method in (store.read, store.claim):
+    for method in (store.read, store.claim, store.delete):
         with pytest.raises(ThreadNotFound):
             await method("t")
+    assert (await store.list()).threads == ()
+    assert await store.orphans() == []
     assert names(tmp_path) == []
 
 
@@ -81,9 +86,11 @@ async def test_a_line_torn_at_any_byte_is_ignored_and_then_cut_off(store, path):
 @pytest.mark.parametrize("content", [b"", b"\n", LINES[0][:40], b"\0" * 99])
 async def test_a_file_without_a_whole_record_is_no_thread(store, path, content):
     path.write_bytes(content)
-    for method in (store.read, store.claim):
+    for method in (store.read, store.claim, store.delete):
         with pytest.raises(ThreadNotFound):
             await method("t")
+    assert (await store.list()).threads == ()
+    assert await store.orphans() == []
     await save(store, *RECORDS)
     assert path.read_bytes() == CONTENT
 
@@ -105,6 +112,7 @@ async def test_an_editor_may_save_the_file(store, path, content):
     path.write_bytes(content)
     assert await extend(store, note("more")) == RECORDS
     assert await store.read("t") == [*RECORDS, note("more")]
+    assert [info.metadata for info in (await store.list()).threads] == [{"user": "ann"}]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +137,20 @@ async def test_damage_is_named_and_left_alone(store, path, content, line):
         await store.create("t")
     assert path.read_bytes() == content
     assert names(path.parent) == [".lock", "t.jsonl"]
+    await store.delete("t")
+    assert names(path.parent) == [".lock"]
+
+
+async def test_a_listing_has_damaged_threads_and_no_other_files(store, tmp_path):
+    await save(store, *RECORDS)
+    (tmp_path / "damaged.jsonl").write_bytes(b"\xff\n")
+    (tmp_path / "newer.jsonl").write_bytes(b'{"format":99,"metadata":{"user":"bob"}}\n')
+    (tmp_path / "not an id.jsonl").write_bytes(CONTENT)
+    (tmp_path / "notes.txt").write_bytes(CONTENT)
+    (tmp_path / "folder.jsonl").mkdir()
+    (tmp_path / "loop.jsonl").symlink_to("loop.jsonl")
+    listed = {info.id: info.metadata for info in (await store.list()).threads}
+    assert listed == {"t": {"user": "ann"}, "newer": {"user": "bob"}, "damaged": {}}
 
 
 async def test_a_newer_format_is_refused_before_anything_is_decoded(store, path):

@@ -65,6 +65,31 @@ async def test_a_killed_owner_s_claims_are_free_at_once(tmp_path, leave_a_child)
         assert names(tmp_path) == [".lock", "t.jsonl"]
 
 
+@pytest.mark.parametrize("is_swept_first", [False, True])
+async def test_a_killed_owner_s_threads_stay_orphans_until_adopted(tmp_path, is_swept_first):
+    owner = """
+        rollouts = [await store.create(name) for name in ("t", "closed", "unsaved")]
+        for rollout in rollouts[:2]:
+            await rollout.append([HEADER])
+        await rollouts[1].release()
+        print("ready")
+        sys.stdin.read()
+    """
+    with process(tmp_path, owner) as child:
+        assert child.stdout.readline() == "ready\n"
+        assert await FileStore(tmp_path).orphans() == []
+        kill(child)
+    if is_swept_first:
+        await (await FileStore(tmp_path).create("other")).release()
+    for _ in range(2):
+        assert await FileStore(tmp_path).orphans() == ["t"]
+        with pytest.raises(ThreadExists):
+            await FileStore(tmp_path).create("t")
+    await extend(FileStore(tmp_path))
+    assert await FileStore(tmp_path).orphans() == []
+    assert names(tmp_path) == [".lock", "closed.jsonl", "t.jsonl"]
+
+
 async def test_a_kill_during_appends_loses_nothing_that_was_saved(tmp_path):
     writer = """
         rollout = await store.create("t")
