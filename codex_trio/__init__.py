@@ -2,14 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from ._lazy import lazy_exports
+
 if TYPE_CHECKING:
     from ._exports import *  # noqa: F403
 else:
-    # Lazy, so that the pure packages load without Trio, and `--help` without either.
-    def __getattr__(name):
-        import importlib
-
-        return getattr(importlib.import_module("._exports", __name__), name)
-
-    def __dir__():
-        return __getattr__("__all__")
+    __getattr__, __dir__ = lazy_exports(__name__)

@@ -52,6 +52,7 @@ class Engine:
         self._store = shared.store
         self._defaults = defaults
         self._configure = configure
+        self._adapt: Callable[[Equipment], Equipment] = lambda equipment: equipment  # For `Sim`.
 
     # Opening
 
@@ -104,7 +105,7 @@ class Engine:
         thread_id, now = system.new_id() if id is None else id, system.now_ms()
         records.check_thread_id(thread_id)
         options = await self._configured(ThreadInfo(thread_id, now, now, metadata, None), options)
-        equipment = Equipment.of(self._defaults | options)
+        equipment = self._equipment(options)
         base = source.settings if source else _settings_from(self._defaults, equipment.model.name)
         settings = base.patched(_patch(options))
         created = records.ThreadCreated(
@@ -155,11 +156,14 @@ class Engine:
             created = state.created
             info = ThreadInfo(id, created.created_at_ms, _last_used(state), created.metadata, None)
             options = await self._configured(info, options)
-            equipment, patch = Equipment.of(self._defaults | options), _patch(options)
+            equipment, patch = self._equipment(options), _patch(options)
             session = Session(state, claim.rollout, equipment, self._shared, stored=len(stored))
             session.router.resume_with(patch)
             thread = self._registry.launch(session)
         return await _when_ready(session, thread)
+
+    def _equipment(self, options: ThreadOptions) -> Equipment:
+        return self._adapt(Equipment.of(self._defaults | options))
 
     async def _configured(self, info: ThreadInfo, options: ThreadOptions) -> ThreadOptions:
         return options if self._configure is None else await self._configure(info) | options

@@ -96,16 +96,19 @@ class Jobs:
         finally:
             self._awaited.remove(task)
 
+    def is_holding_up(self) -> bool:
+        task = trio.lowlevel.current_task()
+        while self._awaited and task not in self._awaited and task.parent_nursery is not None:
+            task = task.parent_nursery.parent_task
+        return task in self._awaited
+
     def forbid_reentry(self) -> None:
         """Turn a certain deadlock into an error."""
-        task = trio.lowlevel.current_task()
-        while self._awaited and task.parent_nursery is not None:
-            if task in self._awaited:
-                raise ReentrantCall(
-                    "the thread is waiting for this code, which so cannot wait for the thread; "
-                    "use submit()"
-                )
-            task = task.parent_nursery.parent_task
+        if self.is_holding_up():
+            raise ReentrantCall(
+                "the thread is waiting for this code, which so cannot wait for the thread; "
+                "use submit()"
+            )
 
 
 @trio.lowlevel.disable_ki_protection

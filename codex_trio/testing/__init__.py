@@ -1,7 +1,10 @@
-"""Tools for testing agents."""
+"""Tools for testing agents: a scripted model, and a search of task interleavings."""
 
-from ..spec import TraceWriter
-from .scripted import ScriptedModel, call, cut, error, pause, say
-from .store_contract import StoreContract
+from typing import TYPE_CHECKING
 
-__all__ = ["ScriptedModel", "StoreContract", "TraceWriter", "call", "cut", "error", "pause", "say"]
+from .._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ._exports import *  # noqa: F403
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

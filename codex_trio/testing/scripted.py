@@ -42,7 +42,12 @@ class Pause:
         await self._released.wait()
 
 
-Move: TypeAlias = Say | CallTool | Pause | ResponseItem | Completion | Exception
+@frozen
+class Delay:
+    seconds: float
+
+
+Move: TypeAlias = Say | CallTool | Pause | Delay | ResponseItem | Completion | Exception
 Reply: TypeAlias = Move | Sequence[Move]
 Script: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
@@ -60,6 +65,10 @@ def pause() -> Pause:
     return Pause()
 
 
+def delay(seconds: float) -> Delay:
+    return Delay(seconds)
+
+
 def cut() -> ModelError:
     """The stream breaks here. The turn retries at once, with the script's next entry."""
     return ModelError("the stream was cut", "response_stream_disconnected", retry_in=0)
@@ -73,8 +82,8 @@ def error(message: str = "the model failed", code: ErrorCode = "other") -> Model
 class ScriptedModel:
     """Answers each request with the next entry of `script`, or with `script(request)`.
 
-    An entry is one move or a list of them: `say`, `call`, `pause`, `cut`, `error`, any history
-    item, or a `Completion`. Each response costs `usage`, and each request is kept in `requests`.
+    An entry is one move or a list of them: `say`, `call`, `pause`, `delay`, `cut`, `error`, any
+    history item, or a `Completion`. Each response costs `usage`; each request is in `requests`.
     """
 
     def __init__(
@@ -113,6 +122,8 @@ class ScriptedModel:
                     output.item(FunctionCall(f"call_{number}_{index}", move.name, move.arguments))
                 case Pause():
                     await move.hold()
+                case Delay():
+                    await trio.sleep(move.seconds)
                 case ResponseItem():
                     output.item(move)
                 case Completion():

@@ -1,0 +1,92 @@
+"""Running a machine from a seeded generator, with no need for Hypothesis."""
+
+from collections import Counter
+from collections.abc import Iterator
+from random import Random
+
+from attrs import Factory, define
+
+from ..scheduling import ReplayStringError, Report, decode_replay, portfolio
+from .actions import KINDS
+from .base import UNTIL_QUIET, Action, ThreadMachine, marked
+from .engine_machine import EngineMachine
+
+STEPS = (UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET, 0, 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
+_ACTIONS = range(12, 25)
+
+
+@define
+class Coverage:
+    """What a search has done so far. It stops at its first `failure`."""
+
+    schedules: int = 0
+    steps: int = 0
+    ops: Counter[str] = Factory(Counter)
+    rules: Counter[str] = Factory(Counter)
+    failure: Report | None = None
+
+
+def check(seed: int = 0, machine: type[ThreadMachine] = EngineMachine) -> Iterator[Coverage]:
+    """Try one schedule after another, and yield the same running totals after each."""
+    coverage = Coverage()
+
+    def count(played: ThreadMachine) -> None:
+        coverage.ops.update(played._stage.ops)
+        coverage.rules.update(played.sim.exercised)
+
+    counted, seeds = machine.scenario(count), Random(seed)
+    while coverage.failure is None:
+        random = Random(seeds.getrandbits(64))
+        actions = draw_actions(random)
+        attempt = counted.attempt(portfolio(random.getrandbits(64)), actions)
+        coverage.schedules += 1
+        coverage.steps += attempt.run.steps
+        if attempt.error is not None:
+            coverage.failure = machine.scenario().explain(attempt, actions)
+        yield coverage
+
+
+def draw_actions(random: Random) -> list[Action]:
+    # Each schedule leaves some kinds out and favours others: rare mixtures are where faults hide.
+    weights = [
+        kind.weight * random.choice((1, 1, 2) if kind.weight > 10 else (0, 0, 1, 1, 4))
+        for kind in KINDS.values()
+    ]
+    names = random.choices(list(KINDS), weights, k=random.choice(_ACTIONS))
+    return [
+        Action(
+            name,
+            number,
+            {key: random.choice(options) for key, options in KINDS[name].options.items()},
+            random.choice(STEPS),
+        )
+        for number, name in enumerate(names, 1)
+    ]
+
+
+def replay_machine(string: str, machine: type[ThreadMachine] = EngineMachine) -> Report:
+    """Play a replay string of `machine` again. Raises `ReplayStringError` for any other."""
+    schedule, payload = decode_replay(string)
+    scenario = machine.scenario()
+    name = scenario.payload(())["machine"]  # type: ignore[index]
+    match payload:
+        case {"machine": made_by, "actions": list(rows)} if made_by == name:
+            return scenario.replay(schedule, [_action(row, machine) for row in rows])
+        case {"machine": made_by} | {"test": made_by}:
+            raise ReplayStringError(
+                f"this string is from {made_by!r}, not {name!r}: pass it to pytest --replay"
+            )
+    raise ReplayStringError("this string is not from a ThreadMachine")
+
+
+def _action(row: object, machine: type[ThreadMachine]) -> Action:
+    match row:
+        case [str(name), int(number), dict(arguments), int(steps)]:
+            options = KINDS[name].options if name in KINDS else None
+            if name in marked(machine, "hypothesis_stateful_rule") or (
+                options is not None
+                and arguments.keys() == options.keys()
+                and all(value in options[key] for key, value in arguments.items())
+            ):
+                return Action(name, number, arguments, steps)
+    raise ReplayStringError(f"this version has no action {row!r}")

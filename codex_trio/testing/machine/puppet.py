@@ -1,0 +1,74 @@
+"""The model of a state machine: it gives the replies that actions have queued for it."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+
+from ...ports import Completion, ModelRequest, ToolSpec
+from ..scheduling import Run
+from ..scripted import CallTool, Delay, Move, cut, error, say
+from ..simulation.faults import A_LONG_TIME
+from .arguments import arguments_for
+
+#: Each shape of reply, as a list of words. The simplest comes first.
+SHAPES = (
+    "answer",
+    "call",
+    "call call",
+    "call call call",
+    "call hold",
+    "text hold answer",
+    "commentary answer",
+    "commentary call",
+    "answer hold",
+    "answer continue",
+    "",
+    "text cut",
+    "call cut",
+    "error",
+    "hold error",
+    "call error",
+    "overflow",
+)
+
+
+class Puppet:
+    """A script for `ScriptedModel`. With nothing queued it just answers, sometimes slowly."""
+
+    def __init__(self, run: Run) -> None:
+        self.queued: deque[tuple[str, int, int]] = deque()
+        self._run = run
+
+    def __call__(self, request: ModelRequest) -> list[Move]:
+        if self.queued:
+            shape, tool, variant = self.queued.popleft()
+        else:
+            is_slow = self._run.choose(2, "the model is slow")
+            shape, tool, variant = "text hold answer" if is_slow else "answer", 0, 0
+        return [
+            # With an odd variant the calls of one reply are alike, else each is to the next tool.
+            _move(word, request.tools, tool + (0 if variant % 2 else index), variant)
+            for index, word in enumerate(shape.split())
+        ]
+
+
+def _move(word: str, tools: Sequence[ToolSpec], tool: int, variant: int) -> Move:
+    match word:
+        case "call" if tools:
+            spec = tools[tool % len(tools)]
+            return CallTool(spec.name, json.dumps(arguments_for(spec.parameters, variant)))
+        case "hold":
+            return Delay(A_LONG_TIME)
+        case "text":
+            return say("So", finished=False)
+        case "commentary":
+            return say("Working.", phase="commentary")
+        case "continue":
+            return Completion(end_turn=False)
+        case "cut":
+            return cut()
+        case "error":
+            return error()
+        case "overflow":
+            return error("the context is full", "context_window_exceeded")
+    return say("Done.")

@@ -1,0 +1,163 @@
+"""Where a machine's actions happen: one thread, which a new worker opens whenever it has ended."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import Factory, define
+
+from ...engine.thread import Thread
+from ...protocol import events, trace
+from ...protocol.errors import CodexError, InternalAgentDied
+from ...protocol.inputs import UserInput
+from ...protocol.ops import RecoverTurn
+from ..scheduling import Task
+from ..scripted import ScriptedModel
+from ..simulation import Sim
+from ..simulation.worker import Worker
+from .puppet import Puppet
+
+THREAD_ID = "thread"
+
+
+@define
+class _Life:
+    """The thread's time in one worker."""
+
+    worker: Worker
+    thread: Thread | None = None
+    opened: trio.Event = Factory(trio.Event)
+    clients: list[tuple[Task, trio.CancelScope]] = Factory(list)
+    emitted: list[events.Event] = Factory(list)
+    is_over: bool = False
+
+
+class Stage:
+    def __init__(self, sim: Sim, options: dict[str, Any]) -> None:
+        self.sim = sim
+        self.puppet = Puppet(sim.run)
+        self.ops: Counter[str] = Counter()
+        self.last_sent: UserInput | None = None
+        self.last_answered: events.Request | None = None
+        self._options = options | {"model": ScriptedModel(self.puppet)}
+        self._tasks: list[Task] = []
+        self._lives: list[_Life] = []
+        self._start_life()
+
+    @property
+    def thread(self) -> Thread | None:
+        return self._lives[-1].thread
+
+    @property
+    def is_handing_over(self) -> bool:
+        return self.ops["suspend_turn_and_shutdown"] > 0
+
+    def start_client(self, name: str, client: Callable[[Thread], Awaitable[object]]) -> None:
+        if self._lives[-1].is_over:
+            self._start_life()
+        life, scope = self._lives[-1], trio.CancelScope()
+
+        async def run() -> None:
+            __tracebackhide__ = True
+            with scope, suppress(CodexError):  # The oracle judges each reply.
+                if not life.opened.is_set():
+                    await life.opened.wait()
+                if life.thread is not None:
+                    await client(life.thread)
+
+        life.clients.append((self._spawn(run, name), scope))
+
+    def cancel_newest_client(self) -> None:
+        if waiting := [scope for task, scope in self._lives[-1].clients if not task.done]:
+            waiting[-1].cancel()
+
+    def close(self, how: str) -> None:
+        life = self._lives[-1]
+        if how == "last_handle" and life.thread is not None:
+            life.thread.close()
+        elif how == "cancel":
+            life.worker.scope.cancel()
+        else:
+            life.worker.leave.set()
+
+    def lose_worker(self, *, dies: bool) -> None:
+        life = self._lives[-1]
+        if life.is_over or life.thread is None:
+            return
+        life.is_over = True
+        if dies:
+            life.worker.die()
+            for task, _ in life.clients:
+                self.sim.run.freeze(task)
+        else:
+            life.worker.cut_off()
+
+    def wind_down(self) -> None:
+        """Let all that can happen by itself happen, then leave. Every caller must be answered."""
+        while self.sim.step() or self.sim.run.advance():
+            pass
+        for life in self._lives:
+            life.worker.leave.set()
+        self.sim.finish([*self._tasks, *(life.worker.task for life in self._lives)])
+        for life in self._lives:
+            if life.worker.failure is not None:
+                raise life.worker.failure
+        self.sim.check_the_end()
+
+    def _spawn(self, work: Callable[[], Awaitable[None]], name: str) -> Task:
+        self._tasks.append(task := self.sim.run.spawn(work, name=name))
+        return task
+
+    def _start_life(self) -> None:
+        if self._lives:
+            self._lives[-1].worker.store.revoke()  # In case its release failed.
+        life = _Life(self.sim.start_worker())
+        self._lives.append(life)
+        opener = self._spawn(partial(self._open_and_read, life), f"reader {len(self._lives)}")
+        life.clients.append((opener, trio.CancelScope()))
+
+    async def _open_and_read(self, life: _Life) -> None:
+        """Open the thread, go on with any unfinished turn or not, and read every event."""
+        __tracebackhide__ = True
+        await life.worker.ready.wait()
+        engine = life.worker.engine
+        options: Any = self._options | {"trace": partial(self._note, life)}
+        try:
+            if engine is not None and self.sim.store.records(THREAD_ID):
+                life.thread = await engine.resume_thread(THREAD_ID, **options)
+            elif engine is not None:
+                life.thread = await engine.start_thread(id=THREAD_ID, **options)
+        except InternalAgentDied:
+            pass
+        life.opened.set()
+        if (thread := life.thread) is None:
+            life.is_over = not life.worker.sessions
+            return
+        with thread.events() as stream:
+            life.emitted.clear()
+            opening = 1 + len(thread.requests)
+            if thread.unfinished_turn and not self.sim.run.choose(2, "the turn is not recovered"):
+                with suppress(CodexError):
+                    await thread.submit(RecoverTurn(thread.unfinished_turn.id))
+            read = [event async for event in stream][opening:]
+        if life.worker.is_cut_off:  # Its trace stopped early, but its reader sees the rest.
+            for event in read[len(life.emitted) :]:
+                self.sim.monitors.emitted(trace.Emitted(THREAD_ID, event))
+            return
+        is_whole = _without_deltas(read) == _without_deltas(life.emitted)
+        self.sim.monitors.require("G11", is_whole, "a reader missed an event, or got one twice")
+
+    def _note(self, life: _Life, entry: trace.TraceEntry) -> None:
+        if isinstance(entry, trace.Emitted):
+            life.emitted.append(entry.event)
+        elif isinstance(entry, trace.Dispatched):
+            self.ops[entry.submission.op.tag or "unknown"] += 1
+        elif isinstance(entry, trace.Closed):
+            life.is_over = True
+
+
+def _without_deltas(seen: list[events.Event]) -> list[events.Event]:
+    return [event for event in seen if not isinstance(event.msg, events.TextDelta)]

@@ -1,0 +1,100 @@
+"""Checks on what a trace cannot show, or where it would only be the engine's own word."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from ...ports import ModelRequest
+from ...protocol import events, records, trace
+from ...protocol.errors import CodexError, InvalidRequest
+from ...rollout import ThreadState, check_well_formed
+from ...spec import Violation
+from .. import scheduling
+from .store import SimStore
+
+
+class Broken(AssertionError):
+    """A guarantee does not hold."""
+
+    def __init__(self, rule: str, what: str) -> None:
+        super().__init__(f"{rule} is broken: {what}")
+        self.rule = rule
+
+
+def failure_kind(error: BaseException) -> Hashable:
+    """While minimising, a failure stays the same as long as it breaks the same rule."""
+    return error.rule if isinstance(error, Broken | Violation) else scheduling.failure_kind(error)
+
+
+class Monitors:
+    """Shared by the workers of one simulation. `used` counts the checks of each rule."""
+
+    def __init__(self, store: SimStore) -> None:
+        self.used: Counter[str] = Counter()
+        self._store = store
+        self._begun: set[tuple[str, str]] = set()
+        self._warned: set[str] = set()
+
+    def require(self, rule: str, holds: object, what: str) -> None:
+        self.used[rule] += 1
+        if not holds:
+            raise Broken(rule, what)
+
+    def model_requested(self, request: ModelRequest) -> None:
+        self.used["G6"] += 1
+        try:
+            check_well_formed(request.input)
+        except InvalidRequest as error:
+            raise Broken("G6", f"the model was sent ill-formed history: {error}") from None
+
+    def tool_began(self, entry: trace.ToolBegan) -> None:
+        starts = [
+            record
+            for record in self._store.records(entry.thread_id)
+            if isinstance(record, records.CallStarted | records.CallPutOff)
+            and record.call_id == entry.call_id
+        ]
+        start = starts[-1] if starts else None
+        if not isinstance(start, records.CallStarted):
+            raise Broken("G7", f"call {entry.call_id} ran before its start was stored")
+        key = entry.thread_id, entry.call_id
+        self.require("G7", start.idempotent or key not in self._begun, f"{entry.call_id} ran twice")
+        self._begun.add(key)
+
+    def emitted(self, entry: trace.Emitted) -> None:
+        msg = entry.event.msg
+        if isinstance(msg, events.Warning):
+            self._warned.add(entry.event.id)
+        elif isinstance(msg, events.Error):
+            self.require("TASK-17", not msg.message.startswith("The turn crashed"), msg.message)
+        elif isinstance(msg, events.TerminalEvent) and msg.turn_id not in self._warned:
+            is_stored = _has_ended(self._store.records(entry.thread_id), msg.turn_id)
+            self.require("G9", is_stored, f"the end of {msg.turn_id} was announced but not stored")
+
+    def closed(self, live: ThreadState, *, all_saved: bool) -> None:
+        """The stored thread must load, and be the live one."""
+        if not (stored := self._store.records(live.created.thread_id)):
+            self.require("G9", not (all_saved and live.turns), "turns were never stored")
+            return
+        header, *rest = stored
+        assert isinstance(header, records.ThreadCreated)
+        resumed = ThreadState(header)
+        try:
+            for record in rest:
+                resumed.apply(record)
+        except (CodexError, LookupError) as error:
+            raise Broken("G6", f"the rollout cannot be loaded: {error!r}") from None
+        for view in ("history", "turns", "settings", "usage", "receipts") if all_saved else ():
+            is_same = getattr(resumed, view) == getattr(live, view)
+            self.require("G6", is_same, f"the live and the resumed {view} differ")
+
+
+def _has_ended(stored: Sequence[records.Record], turn_id: str) -> bool:
+    has_ended = False
+    for record in reversed(stored):
+        if isinstance(record, records.TurnOpened) and record.turn_id == turn_id:
+            return has_ended
+        if isinstance(record, records.TurnEnded | records.TurnRecovered | records.TurnOpened):
+            has_ended = has_ended or isinstance(record, records.TurnEnded)
+            if isinstance(record, records.TurnRecovered) and not has_ended:
+                return False
+    return False
