@@ -51,6 +51,7 @@ class Follower:
         self._has_past = False  # It did things that the trace does not show.
         self._may_close_old_turn = False
         self._in_hook = False
+        self._loop_in_hook = False  # A turn goes on beside on_config_changed.
         self._backing_off = False
         self._doubt: Doubt | None = None
         self._held: list[tuple[Place, Action]] | None = None
@@ -89,12 +90,13 @@ class Follower:
         """Note what an entry says beyond its action. Gives the action, if it is still to take."""
         kind, id, value = action
         if kind == "hook":
-            self._in_hook = True
-            if value == "on_thread_stop":
-                self._unless_teardown = None
             if value == "on_config_changed":
                 self._used[self._settings.hook_called()] += 1
+                self._loop_in_hook = True
                 return None
+            if value == "on_thread_stop":
+                self._unless_teardown = None
+            self._in_hook = True
         elif kind == "started":
             self._turns.add(id)
             self._may_close_old_turn = False
@@ -113,6 +115,7 @@ class Follower:
         self._submissions.add(op.id)
         self._answered.discard(op.id)
         self._settings.dispatched(source)
+        self._loop_in_hook = False
         if self.states[0].turn is None and self._held is None:  # Only a turn's hooks overlap it.
             self._in_hook = False
         if op.kind == "mail" and op.input:
@@ -256,6 +259,7 @@ class Follower:
         raise self._unless_teardown or Violation(place, refusals[0])
 
     def _may_be_waiting(self) -> bool:
-        if self._in_hook or any(action.kind == "flush_began" for _, action in self._held or ()):
+        flushing = any(action.kind == "flush_began" for _, action in self._held or ())
+        if self._in_hook or self._loop_in_hook or flushing:
             return True
         return any(may_be_waiting(state, backing_off=self._backing_off) for state in self.states)

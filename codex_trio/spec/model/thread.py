@@ -59,6 +59,8 @@ def close(state: State, action: Action) -> Move:
 
 
 def tear_down(state: State, shutdown: Op | None) -> State:
+    if state.waiting and not state.turn:  # A suspension that has no turn to take now.
+        state = state._replace(queue=(state.waiting, *state.queue))
     state = _close_queue(state)
     return stop(state, "interrupted", shutdown) if state.turn else last_duties(state, shutdown)
 
