@@ -40,6 +40,8 @@ class Rollback:
         info = events.TokenUsageInfo(state.usage, in_context, state.settings.context_window)
         self.bus.emit(submission_id, events.TokenCount(info))
         if not await self.journal.flush():
+            if self.journal.has_lost_claim:
+                raise RollbackFailed("another worker has taken the thread over")
             self.bus.warn(f"The rollback is not saved yet: {self.journal.problem}", submission_id)
         self.bus.deliver(events.Event(submission_id, events.ThreadRolledBack(num_turns)))
         await self.slot.start_for_mail()

@@ -5,6 +5,7 @@ arrives. A plain one happens between two steps. The first option of a parameter 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import trio
@@ -129,7 +130,7 @@ async def send(
 async def run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
     turns = stage.sim.monitors
     try:
-        result = await thread.run(f"u{n}", on_request=lambda _: _handle(decision))
+        result = await thread.run(f"u{n}", on_request=partial(_handle, decision))
     except TurnNotCompleted:
         pass
     except trio.Cancelled:
@@ -143,10 +144,11 @@ async def run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
         turns.require("G1", not is_active, "run returned before its turn had ended")
 
 
-def _handle(decision: str) -> answers.Answer:
+def _handle(decision: str, request: events.Request) -> answers.Answer:
     if decision == "fails":
         raise InjectedFault
-    return _DECISIONS[decision]
+    is_question = isinstance(request, events.RequestUserInput)
+    return answers.UserAnswers() if is_question else _DECISIONS[decision]
 
 
 @action(5, trigger=(True, False), bare=(True, False))

@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Self, TypeVarTuple
 
@@ -67,6 +68,8 @@ class Run:
         self.steps = 0
         self.timeline = Timeline() if tracing else None
         """What has happened so far; kept only if `tracing` is true."""
+        self.after_close = ExitStack()
+        """Exited once the last task has been unwound."""
         self._jumps = 0
         self._spawned: list[Task] = []
         self._chooser = Chooser(strategy or Strategy())
@@ -218,6 +221,7 @@ class Run:
         try:
             tear_down(self._loop)
         finally:
+            self.after_close.close()
             if self._collecting:
                 gc.enable()
         if isinstance(self._loop.error, KeyboardInterrupt):

@@ -213,7 +213,5 @@ class Sim:
             return False
 
         logger.addFilter(divert)
-        try:
-            yield
-        finally:
-            logger.removeFilter(divert)
+        self.run.after_close.callback(logger.removeFilter, divert)  # Unwinding logs too.
+        yield
