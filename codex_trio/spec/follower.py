@@ -21,7 +21,7 @@ _OLD_MAIL = (Input("trigger_mail", "(old mail)"), Input("mail", "(old mail)"))
 _UNNAMED = "(unnamed)"
 #: Each crash can multiply the possible states. Past this many, client ids are forgotten.
 _MAX_STATES = 32
-_SPECIAL = frozenset({"dispatch", "open", "started", "applied", "hook", "delivered"})
+_SPECIAL = frozenset({"dispatch", "open", "die", "started", "applied", "hook", "delivered"})
 _WORK = frozenset({"configured", "started", "model_requested", "ended", "delivered"})
 
 
@@ -102,6 +102,9 @@ class Follower:
             self._may_close_old_turn = False
         elif kind == "open":
             self._open(place, resumed=value)
+            return None
+        elif kind == "die":
+            self.crash()
             return None
         elif isinstance(entry, Dispatched):
             return self._dispatched(entry.submission.op, value)

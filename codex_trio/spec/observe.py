@@ -70,7 +70,7 @@ def abstract_op(op: ops.Op, id: str, slot: bool | None = True) -> Op:
             return Op("settings", id, slot, patch=_patch(overrides) or Patch())
         case ops.AnswerOp():
             return _answer(op, Op("answer", id, slot, target=op.expected_request_id))
-        case ops.RecoverTurn(overrides):
+        case ops.RecoverTurn(thread_settings=overrides):
             return Op("recover", id, slot, patch=_patch(overrides))
         case ops.ThreadRollback(num_turns):
             return Op("rollback", id, slot, content=max(num_turns, 0))
@@ -256,5 +256,6 @@ _ENTRIES: Mapping[type, Callable[[Any], Action | None]] = {
     trace.FlushBegan: lambda _: Action("flush_began"),
     trace.FlushEnded: lambda entry: Action("flush_ended", "", entry.ok),
     trace.HookCalled: lambda entry: Action("hook", entry.turn_id or "", entry.hook),
+    trace.ClaimLost: lambda _: Action("die"),
     trace.Closed: lambda entry: Action("closed", "", not entry.end.unsaved),
 }

@@ -64,7 +64,7 @@ class Step:
             "plan": ops.ThreadSettings(ThreadSettingsOverrides(collaboration_mode=plan)),
             "shutdown": ops.Shutdown(),
             "suspend": ops.SuspendTurnAndShutdown(),
-            "recover": ops.RecoverTurn(),
+            "recover": ops.RecoverTurn(first_turn_id),
             "rollback": ops.ThreadRollback(1),
             "compact": ops.Compact(),
             "review": ops.Review(review.ReviewRequest(review.UncommittedChanges())),
