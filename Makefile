@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo live test lint
+.PHONY: bench crash demo live test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
@@ -14,6 +14,11 @@ live: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python tests/benchmarks/compare.py
+
+crash: .venv/installed
+	$(BIN)/python -m tests.crashes kills --store files
+	$(BIN)/python -m tests.crashes kills --store postgres
+	$(BIN)/python -m tests.crashes fleet
 
 lint: .venv/installed
 	$(BIN)/ruff check .
