@@ -51,6 +51,7 @@ from .protocol.inputs import (
 )
 from .protocol.settings import (
     CollaborationMode,
+    Granular,
     ModeSettings,
     SandboxPolicy,
     Settings,
@@ -79,6 +80,7 @@ __all__ = [
     "EventStream",
     "Extension",
     "Fatal",
+    "Granular",
     "HandingOver",
     "HandleClosed",
     "HasLiveDescendants",

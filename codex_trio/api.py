@@ -3,7 +3,9 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TypeVar, Unpack
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeVar, Unpack
 
 import trio
 import uuid_utils
@@ -13,7 +15,7 @@ from .engine.engine import Configure, Engine, run_engine
 from .engine.options import ThreadOptions
 from .engine.session import Shared
 from .engine.thread import Thread
-from .ports import System, ThreadStore
+from .ports import System, ThreadStore, ToolContext
 from .protocol.errors import InvalidRequest
 from .protocol.items import ResponseItem
 from .protocol.tagged import JsonObject
@@ -39,6 +41,16 @@ class RealSystem:
         return await trio.to_thread.run_sync(function, limiter=self._limiter)
 
 
+class LazyShell:
+    """The real shell, which costs nothing to import until a user runs a command."""
+
+    async def run(
+        self, command: str, context: ToolContext[Any], report: Callable[[str], None]
+    ) -> None:
+        module = await context.run_blocking(partial(import_module, "codex_trio.tools.user_shell"))
+        await module.LoginShell().run(command, context, report)
+
+
 def open_engine(
     *,
     store: ThreadStore | None = None,
@@ -60,6 +72,7 @@ def open_engine(
         system=system or RealSystem(),
         tracer=get_tracer("codex_trio", tracer_provider=tracer_provider),
     )
+    defaults.setdefault("shell", LazyShell())
     return run_engine(shared, defaults, configure, idle_timeout)
 
 

@@ -108,6 +108,7 @@ class Engine:
         equipment = self._equipment(options)
         base = source.settings if source else _settings_from(self._defaults, equipment.model.name)
         settings = base.patched(_patch(options))
+        equipment.requirements(settings)
         created = records.ThreadCreated(
             records.FORMAT_VERSION,
             thread_id,

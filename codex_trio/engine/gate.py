@@ -1,10 +1,11 @@
 """The one approval gate. Only a yes gets a call through (G5)."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from attrs import evolve
 
-from ..ports import ToolContext
+from ..ports import PreparedCall, ToolContext
 from ..protocol import answers, events
 from ..protocol.codec import to_json
 
@@ -15,14 +16,16 @@ class Declined(Exception):
 
 class Gate:
     def __init__(self) -> None:
-        self._approved_for_session: set[bytes] = set()
+        self._approved_for_session: set[Hashable] = set()
 
-    async def admit(self, request: events.ApprovalRequest, call: ToolContext[Any]) -> None:
+    async def admit(self, prepared: PreparedCall, call: ToolContext[Any]) -> None:
         """Return if the call may run; else raise `Declined`."""
+        if (request := prepared.approval) is None:
+            return
         if call.settings.approval_policy == "never":
             raise Declined("Not run: it needs approval, and this thread never asks for any.")
-        action = _action(request)
-        if action in self._approved_for_session:
+        actions = {(request.tag, key) for key in prepared.approval_keys or [_action(request)]}
+        if actions <= self._approved_for_session:
             return
         match await call.ask(request):
             case answers.Approve() | answers.ApproveWithRule() | answers.ApproveMcpTool():
@@ -30,7 +33,7 @@ class Gate:
             case answers.AmendNetworkPolicy(answers.NetworkRule(action="allow")):
                 pass
             case answers.ApproveForSession():
-                self._approved_for_session.add(action)
+                self._approved_for_session |= actions
             case answers.Deny(reason) if reason:
                 raise Declined(f"Not run: approval was denied. {reason}")
             case answers.TimedOut():

@@ -225,6 +225,10 @@ class Handle(ThreadView, trio.abc.AsyncResource):
         """Replace any running turn with one that summarises history. `wait` gives its outcome."""
         return cast(Started, await self._start(ops.Compact(), None))
 
+    async def shell(self, command: str) -> Started | Steered:
+        """Run the user's own command, unsandboxed: as a turn, or beside the one that is running."""
+        return cast(Started | Steered, await self._start(ops.RunUserShellCommand(command), None))
+
     async def rollback(self, num_turns: int = 1) -> tuple[Turn, ...]:
         """Take back the last entries of `turns`, and return them. Raises `RollbackFailed`."""
         return cast(tuple[Turn, ...], await self.perform(ops.ThreadRollback(num_turns)))

@@ -67,6 +67,8 @@ class Loop:
                 await self.router.recover(submission, op.thread_settings)
             case ops.Compact():
                 await self.router.replace_task(submission.id, "compact")
+            case ops.RunUserShellCommand():
+                await self.router.run_command(submission.id, op.command)
             case ops.ThreadRollback():
                 return await self.rollback(submission.id, op.num_turns)
             case ops.SetThreadMemoryMode():

@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict
 
 from attrs import field, fields_dict, frozen
 
-from ..ports import Extension, Model, Service, Tool
+from ..ports import Extension, Model, Service, Tool, ToolSpec, UserShell
 from ..protocol.codec import checked_copy
 from ..protocol.errors import InvalidRequest
 from ..protocol.settings import (
@@ -16,6 +16,7 @@ from ..protocol.settings import (
     ReasoningSummary,
     SandboxMode,
     SandboxPolicy,
+    Settings,
     ThreadSettingsOverrides,
 )
 from ..protocol.trace import TraceEntry
@@ -66,6 +67,8 @@ class ThreadOptions(SettingsOptions, total=False):
     extensions: Sequence[Extension]
     services: Sequence[Service]
     context: object
+    shell: UserShell
+    requirements: Callable[[Settings], None]
     limits: Limits
     interrupt_marker: bool
     trace: Callable[[TraceEntry], object] | None
@@ -80,6 +83,8 @@ class Equipment:
     extensions: Sequence[Extension] = field(default=(), converter=tuple)
     services: Sequence[Service] = field(default=(), converter=tuple)
     context: object = None
+    shell: UserShell
+    requirements: Callable[[Settings], None] = lambda settings: None
     limits: Limits = Limits()
     interrupt_marker: bool = True
     trace: Callable[[TraceEntry], object] | None = None
@@ -89,16 +94,24 @@ class Equipment:
         if not hasattr(options.get("model"), "respond"):
             raise TypeError('a thread needs a model object, such as model=Responses("gpt-5.5")')
         chosen: dict[str, Any] = {k: v for k, v in options.items() if k in fields_dict(cls)}
+        tools = chosen["tools"] = tuple(chosen.get("tools", ()))
+        for kind in ("services", "extensions"):
+            needed = [part for tool in tools for part in getattr(_spec_of(tool), kind)]
+            chosen[kind] = {id(part): part for part in (*needed, *chosen.get(kind, ()))}.values()
         return cls(**chosen)
 
     def tools_by_name(self) -> dict[str, Tool]:
         by_name: dict[str, Tool] = {}
         for tool in (*self.tools, *(tool for service in self.services for tool in service.tools)):
-            if not hasattr(tool, "spec"):
-                raise TypeError(f"{tool!r} is not a tool; decorate a function with @tool")
-            if by_name.setdefault(tool.spec.name, tool) is not tool:
+            if by_name.setdefault(_spec_of(tool).name, tool) is not tool:
                 raise InvalidRequest(f"two tools are named {tool.spec.name!r}")
         return by_name
+
+
+def _spec_of(tool: Tool) -> ToolSpec:
+    if not hasattr(tool, "spec"):
+        raise TypeError(f"{tool!r} is not a tool; decorate a function with @tool")
+    return tool.spec
 
 
 def settings_patch(options: SettingsOptions, model: str | None) -> ThreadSettingsOverrides:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from attrs import evolve
@@ -41,6 +41,8 @@ class Router:
         system: System,
         limits: Limits,
         turnstile: Turnstile,
+        requirements: Callable[[Settings], None],
+        run_beside: Callable[[ActiveTurn, str], Awaitable[None]],
         reply: Callable[[object], None],
     ) -> None:
         self._slot = slot
@@ -52,6 +54,8 @@ class Router:
         self._system = system
         self._limits = limits
         self._turnstile = turnstile
+        self._requirements = requirements
+        self._run_beside = run_beside
         self._reply = reply
         self._resumed_with = NO_OVERRIDES
 
@@ -59,7 +63,7 @@ class Router:
         """What the host passed on resuming holds for later turns, and for a recovered one."""
         if self._state.open_turn or self._state.interrupted_turn:
             self._resumed_with = patch
-        if (settings := self._state.settings.patched(patch)) != self._state.settings:
+        if (settings := self._patched(self._state.settings, patch)) != self._state.settings:
             self._journal.append(records.SettingsChanged(settings))
 
     async def route(self, submission: ops.Submission, op: ops.TurnInput) -> None:
@@ -103,7 +107,7 @@ class Router:
                 f"turn {submission.id!r} cannot be recovered: only a thread's last turn can, if it "
                 "is a regular one that was suspended, crashed or interrupted"
             )
-        settings = left.settings.patched(self._resumed_with).patched(patch)
+        settings = self._patched(left.settings.patched(self._resumed_with), patch)
         self._journal.check_room()
         self._check_not_draining()
         if patch != NO_OVERRIDES:
@@ -114,12 +118,23 @@ class Router:
         await self._report_change(before)
         return await self._slot.launch(turn)
 
-    async def replace_task(self, turn_id: str, kind: TurnKind) -> None:
+    async def replace_task(self, turn_id: str, kind: TurnKind, command: str = "") -> None:
         self._check_not_draining()
         await self._slot.stop("replaced")
         turn = self._slot.reserve(turn_id, inputs.NO_START_OPTIONS, kind)
+        turn.command = command
         self._reply(Started(turn.id))
         await self._slot.launch(turn)
+
+    async def run_command(self, submission_id: str, command: str) -> None:
+        if not command.strip():
+            raise InvalidRequest("the command is empty")
+        if (turn := self._slot.turn) is None:
+            await self.replace_task(submission_id, "user_shell", command)
+        else:
+            self._check_not_draining()
+            self._slot.start_beside(partial(self._run_beside, turn, command))
+            self._reply(Steered(turn.id))
 
     async def set_memory_mode(self, mode: MemoryMode) -> None:
         self._journal.create()
@@ -147,12 +162,15 @@ class Router:
     def inject(self, message: Message) -> None:
         """TURN-16."""
         self._journal.check_room()
-        if self._slot.turn is None or (turn := self._state.open_turn) is None:
+        turn = self._slot.turn
+        if turn is None or not turn.is_open:
             self._bus.emit("", events.RawResponseItem(message), records.ItemRecorded(message))
+        elif turn.is_stopping:
+            turn.note(message)
         else:
             given = inputs.ItemInput(message)
-            check_room("pending input", turn.pending, given, self._limits)
-            self._journal.append(records.InputAccepted(self._system.new_id(), given))
+            check_room("pending input", turn.opened.pending, given, self._limits)
+            turn.record(records.InputAccepted(self._system.new_id(), given))
         self._announce_input()
 
     # Deciding
@@ -202,9 +220,13 @@ class Router:
             return inputs.PlanMode()
         return None
 
+    def _patched(self, settings: Settings, patch: ThreadSettingsOverrides) -> Settings:
+        self._requirements(settings := settings.patched(patch))
+        return settings
+
     def _preview(self, request: TurnInputRequest) -> Settings:
         settings, patch = self._state.settings, request.thread_settings
-        return settings if patch == NO_OVERRIDES else settings.patched(patch)
+        return settings if patch == NO_OVERRIDES else self._patched(settings, patch)
 
     async def _read_files(self, request: TurnInputRequest) -> UserInput:
         assert isinstance(request.input, UserInput)
@@ -227,7 +249,7 @@ class Router:
             await self._slot.start_for_mail()  # A resumed thread can be idle with such mail.
 
     def _apply(self, submission_id: str, patch: ThreadSettingsOverrides) -> None:
-        settings = self._state.settings.patched(patch)
+        settings = self._patched(self._state.settings, patch)
         self._bus.emit(
             submission_id, events.ThreadSettingsApplied(settings), records.SettingsChanged(settings)
         )

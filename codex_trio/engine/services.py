@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 from attrs import evolve
@@ -13,6 +13,8 @@ from ..protocol.errors import CodexError, Fatal, InternalAgentDied, InvalidReque
 from ..protocol.ops import Op, Submission
 from .bus import Bus
 from .jobs import Job, Jobs, describe, first_leaf, interruptible, logger
+
+T = TypeVar("T")
 
 
 class _Launch(trio.TaskStatus[RunningService]):
@@ -94,6 +96,10 @@ class Services:
             launch.problem = launch.problem or "has stopped"
             launch.decided.set()
             del self._launches[id(service)]  # Its next use starts it again.
+
+    def find_running(self, cls: type[T]) -> T | None:
+        running = (launch.running for launch in self._launches.values())
+        return next((value for value in running if isinstance(value, cls)), None)
 
     def runs(self, stage: Stage) -> bool:
         return any(s.stage == stage and id(s) in self._launches for s in self._services)

@@ -17,15 +17,13 @@ from opentelemetry.trace import Tracer
 
 from ..ports import Rollout, System, ThreadStore
 from ..protocol import events, trace
-from ..protocol.codec import checked_copy
 from ..protocol.errors import InternalAgentDied
 from ..protocol.items import Message
-from ..protocol.ops import Op
-from ..protocol.settings import Settings
 from ..protocol.turns import AgentStatus, ThreadEnd
 from ..rollout import ThreadState
-from .bus import Bus, check_not_reserved
+from .bus import Bus
 from .hooks import Hooks
+from .inside import Inside
 from .jobs import Jobs, first_leaf, logger
 from .journal import Journal
 from .loop import Loop
@@ -42,6 +40,7 @@ from .tasks.compact import Compactor
 from .tasks.regular import RegularTask
 from .tasks.running import Tasks
 from .tasks.step import Sampler
+from .tasks.user_shell import ShellRunner
 from .teardown import Teardown
 from .tracing import TraceLog
 from .turnstile import Turnstile
@@ -77,12 +76,13 @@ class Session:
         self.end: ThreadEnd | None = None
         self.failure: BaseException | None = None
         self.limits = limits = equipment.limits
+        self.shared = shared
+        self.preamble: dict[str, tuple[Message, ...]] = {}
         self.turnstile = Turnstile()
         self._resumed = stored > 0
-        self._store = shared.store
         self._tracer = tracer
 
-        inside = _Inside(self, equipment.context)
+        inside = Inside(self, equipment.context)
         self._log = log = TraceLog(self.id, equipment.trace)
         self.queue = queue = SubmissionQueue(system, limits, log)
         self.jobs = jobs = Jobs(limits.grace_period, self._crash)
@@ -101,9 +101,9 @@ class Session:
         self._hooks = hooks = Hooks(
             equipment.extensions, inside, jobs, bus, log, limits.hook_deadline
         )
-        self._services = Services(
+        self.services = Services(
             equipment.services,
-            lambda: closing(_Inside(self, equipment.context)),
+            lambda: closing(Inside(self, equipment.context)),
             jobs,
             bus,
             limits.service_deadline,
@@ -111,9 +111,10 @@ class Session:
         host = CallHost(
             context=equipment.context,
             waiters=waiters,
-            services=self._services,
+            services=self.services,
             resources=resources,
             system=system,
+            private_paths=getattr(shared.store, "private_paths", ()),
         )
         sampler = Sampler(
             model=equipment.model,
@@ -129,11 +130,16 @@ class Session:
             system=system,
             limits=limits,
             log=log,
+            preamble=self.preamble,
         )
+        shell = ShellRunner(equipment.shell, host, bus, lambda message: self.router.inject(message))
         compactor = Compactor(sampler)
         regular = RegularTask(sampler, compactor, hooks, limits)
         self.slot = Slot(
-            task=Tasks({"regular": regular, "compact": compactor.as_task}, hooks),
+            task=Tasks(
+                {"regular": regular, "compact": compactor.as_task, "user_shell": shell.as_task},
+                hooks,
+            ),
             equipment=equipment,
             journal=journal,
             bus=bus,
@@ -143,7 +149,7 @@ class Session:
             system=system,
             tracer=tracer,
         )
-        self.router = Router(
+        self.router: Router = Router(
             slot=self.slot,
             journal=journal,
             bus=bus,
@@ -152,6 +158,8 @@ class Session:
             system=system,
             limits=limits,
             turnstile=self.turnstile,
+            requirements=equipment.requirements,
+            run_beside=shell.beside,
             reply=queue.reply,
         )
 
@@ -171,7 +179,7 @@ class Session:
                 teardown = Teardown(
                     queue=self.queue,
                     slot=self.slot,
-                    services=self._services,
+                    services=self.services,
                     hooks=self._hooks,
                     journal=self.journal,
                     writer=self.jobs.start("writer", self.journal.write_until_cancelled),
@@ -204,9 +212,9 @@ class Session:
             slot=self.slot,
             router=self.router,
             waiters=self.waiters,
-            services=self._services,
+            services=self.services,
             rollback=Rollback(
-                read=partial(self._store.read, self.id),
+                read=partial(self.shared.store.read, self.id),
                 deadline=self.limits.service_deadline,
                 slot=self.slot,
                 journal=self.journal,
@@ -254,46 +262,3 @@ class Session:
 def _stored_status(state: ThreadState) -> AgentStatus:
     last = state.ended_turns[-1].status if state.ended_turns and not state.open_turn else None
     return AgentStatus("interrupted" if last == "interrupted" else "pending_init")
-
-
-class _Inside:
-    """The `ThreadContext` that extensions and services are given."""
-
-    def __init__(self, session: Session, context: object) -> None:
-        self.id = session.id
-        self.context = context
-        self._session = session
-        self._observers: list[Callable[[events.Event], None]] = []
-
-    @property
-    def settings(self) -> Settings:
-        return self._session.state.settings
-
-    def emit(self, msg: events.EventMsg, id: str = "") -> None:
-        check_not_reserved(msg)
-        self._session.bus.emit(id, msg)
-
-    def watch(self, observer: Callable[[events.Event], None]) -> None:
-        self._observers.append(observer)
-        self._session.bus.observers.append(observer)
-
-    def close(self) -> None:
-        """A service's observers end with it."""
-        for observer in self._observers:
-            self._session.bus.observers.remove(observer)
-
-    @trio.lowlevel.enable_ki_protection
-    def inject(self, message: Message) -> None:
-        self._session.router.inject(checked_copy(message))
-
-    def inject_if_running(self, message: Message) -> bool:
-        turn = self._session.slot.turn
-        if is_running := turn is not None and turn.is_open:
-            self.inject(message)
-        return is_running
-
-    async def submit(self, op: Op) -> str:
-        queue = self._session.queue
-        submission = queue.wrap(op)
-        await queue.send(queue.own_sender, submission)
-        return submission.id

@@ -65,6 +65,7 @@ class Slot:
         self._system = system
         self._tracer = tracer
         self._job: Job | None = None
+        self._auxiliary: list[Job] = []
         self._ending: trio.Event | None = None
         self._orphan: events.TerminalEvent | None = None
         self._unannounced: Turn | None = None
@@ -134,6 +135,11 @@ class Slot:
             with nullcontext() if turn_id else use_span(INVALID_SPAN):  # Not the last turn's trace.
                 await self.launch(turn)
 
+    def start_beside(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Auxiliary work. It outlives a turn that finishes, but nothing that is stopped (G2)."""
+        self._auxiliary = [job for job in self._auxiliary if not job.done.is_set()]
+        self._auxiliary.append(self._jobs.start("auxiliary", work))
+
     @property
     def is_mail_due(self) -> bool:
         """While a turn is unfinished, mail belongs to it and triggers nothing (G3)."""
@@ -162,16 +168,28 @@ class Slot:
             return False
         if reason == "interrupted":
             self._bus.status = AgentStatus("interrupted")  # TASK-11
-        if self._job is not None:
-            await self._job.stop(self._grace_period)
+        await self.cancel_work()
         await self._end(turn, reason)
         return True
+
+    async def cancel_work(self) -> bool:
+        """Cancel the turn's task and all auxiliary work. Returns whether they ended in time."""
+        if self.turn is not None:
+            self.turn.is_stopping = True
+        jobs = [*self._auxiliary, self._job] if self._job else self._auxiliary
+        self._auxiliary, deadline = [], trio.current_time() + self._grace_period
+        for job in jobs:
+            job.scope.cancel()
+        for job in jobs:
+            await job.join(max(0, deadline - trio.current_time()))
+        self._auxiliary = [job for job in jobs if not job.done.is_set() and job is not self._job]
+        return all(job.done.is_set() for job in jobs)
 
     async def release(self) -> str | None:
         """Stop the turn but leave it open, for another worker. Returns any stragglers."""
         self.takes_mail = False
         if (turn := self.turn) is not None and self._job is not None:
-            if not await self._job.stop(self._grace_period):
+            if not await self.cancel_work():
                 return ", ".join(turn.working) or "the turn"
             turn.keep_partial_items()
             self._vacate(turn)

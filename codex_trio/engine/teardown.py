@@ -83,14 +83,15 @@ class Teardown:
     def _refusal(self) -> SuspendOutcome | None:
         if self.slot.turn is None:
             return NotActive()
-        return UnsupportedTask() if self.slot.turn.opened.kind in ("review", "compact") else None
+        return None if self.slot.turn.opened.kind == "regular" else UnsupportedTask()
 
     async def _stop_work(self) -> None:
         """Harmless to repeat: what has stopped stays stopped."""
         self.slot.takes_mail = False
         for stage in Stage:
             if stage is Stage.TURN:
-                await self.slot.stop("interrupted")
+                if not await self.slot.stop("interrupted"):
+                    await self.slot.cancel_work()
             elif stage is Stage.SESSION_END and self.services.runs(stage):
                 await self.journal.flush()
             await self.services.stop(stage)

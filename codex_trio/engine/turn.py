@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import trio
@@ -9,6 +10,7 @@ import trio
 from ..ports import DeltaKind, System
 from ..protocol import events, records
 from ..protocol.errors import ModelError, TurnError
+from ..protocol.inputs import ItemInput
 from ..protocol.items import Message, ToolOutput
 from ..protocol.ops import TurnLocals
 from ..protocol.text import valid_unicode
@@ -47,10 +49,12 @@ class ActiveTurn:
         self.thread = journal.state
         self.settings = opened.settings
         self.locals = TurnLocals()
+        self.command = ""
         self.client_metadata: Mapping[str, str] | None = None
         self.error: TurnError | None = None
         self.input_arrived = trio.lowlevel.ParkingLot()
         self.is_released = False
+        self.is_stopping = False
         self.working: list[str] = []
         self._thread_id = journal.state.created.thread_id
         self._journal = journal
@@ -123,10 +127,15 @@ class ActiveTurn:
 
     def deliver(self) -> None:
         """Move pending input, and then mail, into history. Not in mid-step, as recovery may be."""
-        inputs = len(self.opened.pending)
-        mails = len(self.thread.mailbox) if self.opened.kind == "regular" else 0
-        if (inputs or mails) and not self.opened.calls:
+        inputs, mails = len(self.opened.pending), len(self.thread.mailbox)
+        if (inputs or mails) and self.opened.kind == "regular" and not self.opened.calls:
             self.record(records.InputDelivered(inputs, mails))
+
+    def deliver_items(self) -> None:
+        """A turn with no steps records what was injected, and hands a user's input back (G3)."""
+        pending = (accepted.input for accepted in self.opened.pending)
+        if items := sum(1 for _ in takewhile(lambda given: isinstance(given, ItemInput), pending)):
+            self.record(records.InputDelivered(items))
 
     def note(self, message: Message) -> None:
         self.record(records.ItemRecorded(message))

@@ -1,7 +1,7 @@
 """Reading a thread. None of this waits, and all of it still works after the thread has ended."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, TypeVar
 
 from attrs import frozen
 
@@ -14,6 +14,8 @@ from ..protocol.usage import Usage
 from ..rollout import ThreadState
 from .session import Session
 from .subscriptions import EventStream, Snapshot
+
+T = TypeVar("T")
 
 
 @frozen
@@ -115,6 +117,10 @@ class ThreadView:
     @property
     def usage(self) -> Usage:
         return self._session.state.usage
+
+    def running_service(self, cls: type[T]) -> T | None:
+        """What a started service passed to `started`, found by its class."""
+        return self._session.services.find_running(cls)
 
     def statistics(self) -> ThreadStatistics:
         session = self._session

@@ -2,6 +2,7 @@
 
 from .extensions import Extension, IdleCause, RunningService, Service, Stage, ThreadContext
 from .model import Completion, DeltaKind, EncodedHistory, Model, ModelOutput, ModelRequest
+from .shell import UserShell
 from .store import Rollout, ThreadInfo, ThreadPage, ThreadStore
 from .system import Resources, System
 from .tools import PreparedCall, Tool, ToolContext, ToolSpec
@@ -29,4 +30,5 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolSpec",
+    "UserShell",
 ]

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 
@@ -12,8 +12,10 @@ from ..protocol.items import Message
 from ..protocol.ops import Op, Submission
 from ..protocol.settings import Settings
 from ..protocol.turns import AbortReason
+from .system import Resources
 from .tools import Tool
 
+T = TypeVar("T")
 IdleCause: TypeAlias = Literal["completed", "failed", "interrupted"]
 
 
@@ -29,6 +31,17 @@ class ThreadContext(Protocol):
     @property
     def context(self) -> Any:
         """The thread's `context=` object."""
+
+    @property
+    def resources(self) -> Resources: ...
+
+    async def run_blocking(self, function: Callable[[], T]) -> T: ...
+
+    def set_preamble(self, key: str, *messages: Message) -> None:
+        """Put `messages` ahead of history in each later request, in place of those under `key`.
+
+        They are not stored, so compaction and rollback leave them alone.
+        """
 
     def emit(self, msg: EventMsg, id: str = "") -> None: ...
 

@@ -1,7 +1,7 @@
 """The tool port."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar, overload
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from attrs import frozen
 
@@ -18,6 +18,9 @@ from ..protocol.settings import Settings
 from ..protocol.tagged import JsonObject
 from .system import Resources
 
+if TYPE_CHECKING:
+    from .extensions import Extension, Service
+
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
@@ -27,7 +30,9 @@ class ToolSpec:
     """What the model is told about a tool, and how its calls are scheduled.
 
     A `parallel` call overlaps other parallel ones; any other runs alone. `timeout` is in seconds,
-    and does not count the wait for approval.
+    and does not count the wait for approval. With a Lark `grammar`, a provider that can do so asks
+    for free text in place of `parameters`. A thread that has the tool also gets its `services` and
+    `extensions`.
     """
 
     name: str
@@ -36,6 +41,9 @@ class ToolSpec:
     parallel: bool = False
     idempotent: bool = False
     timeout: float | None = None
+    grammar: str | None = None
+    services: "tuple[Service, ...]" = ()
+    extensions: "tuple[Extension, ...]" = ()
 
 
 class ToolContext(Protocol[T_co]):
@@ -64,6 +72,10 @@ class ToolContext(Protocol[T_co]):
 
     @property
     def resources(self) -> Resources: ...
+
+    @property
+    def private_paths(self) -> tuple[str, ...]:
+        """Where the thread's store keeps its files. A model's commands must not reach them."""
 
     def progress(self, message: str) -> None:
         """Emit `ToolProgress`."""
@@ -96,10 +108,15 @@ class ToolContext(Protocol[T_co]):
 
 @frozen
 class PreparedCall:
-    """A call whose arguments are valid. With `approval`, only a yes to that request runs it."""
+    """A call whose arguments are valid. With `approval`, only a yes to that request runs it.
+
+    `ApproveForSession` covers later calls whose `approval_keys` have all been approved so. Without
+    keys, it covers identical requests.
+    """
 
     run: Callable[[], Awaitable[ToolOutput]]
     approval: events.ApprovalRequest | None = None
+    approval_keys: tuple[Hashable, ...] = ()
 
 
 class Tool(Protocol):

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
@@ -14,7 +14,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from .errors import ErrorCode, ErrorInfo, InvalidRequest
 from .items import Part, ToolOutput
 from .ops import Op, UnknownOp
-from .settings import Keep, ThreadSettingsOverrides
+from .settings import ApprovalPolicy, Granular, Keep, PolicyName, ThreadSettingsOverrides
 from .tagged import Json, Tagged
 from .text import valid_unicode
 
@@ -161,6 +161,13 @@ def _structure_output(data: Any, _: type) -> ToolOutput | None:
     return _converter.structure(data, tuple[Part, ...])
 
 
+def _structure_policy(data: Any, _: type) -> ApprovalPolicy | None:
+    if isinstance(data, dict):
+        return _converter.structure(data["granular"], Granular)
+    name: PolicyName | None = "on-request" if data == "on-failure" else data
+    return name if name is None else _structure_literal(name, PolicyName)
+
+
 def _tuple_reader(hint: Any) -> _Structure:
     kind = get_args(hint)[0]
     read = _converter.get_structure_hook(kind)
@@ -175,8 +182,8 @@ def _is_union_of_scalars(hint: Any) -> bool:
     return isinstance(hint, UnionType) and {*hint.__args__} <= {str, int, Keep, NoneType}
 
 
-def _is_generic(origin: object) -> Callable[[Any], bool]:
-    return lambda hint: get_origin(hint) is origin
+def _is_generic(*origins: object) -> Callable[[Any], bool]:
+    return lambda hint: get_origin(hint) in origins
 
 
 def _make_converter() -> cattrs.Converter:
@@ -195,8 +202,12 @@ def _make_converter() -> cattrs.Converter:
     read(_is_generic(Literal), _structure_literal)
     read(lambda hint: hint is Any, _structure_json)
     read(lambda hint: hint in (ToolOutput, ToolOutput | None), _structure_output)
+    read(lambda hint: hint in (ApprovalPolicy, ApprovalPolicy | None), _structure_policy)
+    write(
+        lambda hint: hint is Granular, lambda flags: {"granular": _fields_writer(Granular)(flags)}
+    )
     read(_is_union_of_scalars, lambda data, hint: _expect(data, *hint.__args__))
-    write(lambda hint: isinstance(hint, UnionType), to_data)
+    write(_is_generic(Union, UnionType), to_data)
     write(lambda hint: isinstance(hint, type) and issubclass(hint, Mapping), _unstructure_mapping)
 
     for scalar in (str, int, bool):

@@ -9,7 +9,7 @@ from attrs import evolve, field, fields, frozen
 from .errors import InvalidRequest
 from .tagged import wire_name
 
-ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
+PolicyName: TypeAlias = Literal["untrusted", "on-request", "never"]
 ApprovalsReviewer: TypeAlias = Literal["user", "auto_review"]
 SandboxMode: TypeAlias = Literal[
     "read-only", "workspace-write", "danger-full-access", "external-sandbox"
@@ -28,11 +28,27 @@ DEFAULT_MAX_STEPS = 1000
 DEFAULT_CONTEXT_WINDOW = 272_000
 
 
+@frozen(kw_only=True)
+class Granular:
+    """Like `on-request`, but a kind of prompt whose flag is false is refused without asking."""
+
+    sandbox_approval: bool
+    rules: bool
+    mcp_elicitations: bool
+    skill_approval: bool = False
+    request_permissions: bool = False
+
+
+ApprovalPolicy: TypeAlias = PolicyName | Granular
+
+
 @frozen
 class SandboxPolicy:
     mode: SandboxMode = field(metadata=wire_name("type"))
     writable_roots: tuple[str, ...] = ()
     network_access: bool = False
+    exclude_slash_tmp: bool = False
+    exclude_tmpdir_env_var: bool = False
 
 
 @frozen

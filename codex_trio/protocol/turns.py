@@ -145,7 +145,7 @@ class NotActive(SuspendOutcome):
 
 @frozen
 class UnsupportedTask(SuspendOutcome):
-    """A review or a compaction is running."""
+    """The turn is not a regular one, so no other worker could go on with it."""
 
 
 @frozen

@@ -5,7 +5,7 @@ from attrs import Factory, define
 from ..protocol import records
 from ..protocol.events import Request
 from ..protocol.inputs import TurnStartOptions
-from ..protocol.items import Call, ToolOutput
+from ..protocol.items import Call, Message, ToolOutput
 from ..protocol.settings import Settings
 from ..protocol.tagged import Json
 from ..protocol.turns import Turn, TurnItem, TurnKind, TurnStatus
@@ -42,6 +42,7 @@ class OpenTurn:
     calls: dict[str, OpenCall] = Factory(dict)
     unanswered: dict[str, Request] = Factory(dict)
     answered: dict[str, tuple[Request, Json]] = Factory(dict)
+    after_step: list[Message] = Factory(list)
     usage: Usage = NO_USAGE
     last_agent_message: str | None = None
     was_recovered: bool = False

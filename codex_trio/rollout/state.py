@@ -204,7 +204,10 @@ class ThreadState:
     def _add_item(self, item: ResponseItem) -> None:
         turn = self.open_turn
         if isinstance(item, Message) and item.role != "assistant":
-            self.context.add_input(item, is_prompt=turn is None and item.role == "user")
+            if turn is not None and turn.calls:  # Some providers want outputs right after calls.
+                turn.after_step.append(item)
+            else:
+                self.context.add_input(item, is_prompt=turn is None and item.role == "user")
             return
         self.context.add_output(item)
         if isinstance(item, Call):
@@ -233,6 +236,9 @@ class ThreadState:
             raise RolloutDamaged("a call has no output")
         for output in outputs:
             self.context.add_output(output)
+        for message in turn.after_step:
+            self.context.add_input(message, is_prompt=False)
+        turn.after_step = []
         turn.calls, turn.unanswered, turn.answered, turn.last_agent_message = {}, {}, {}, None
 
     def _outputs(self) -> list[ResponseItem]:

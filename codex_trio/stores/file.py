@@ -44,6 +44,7 @@ class FileStore:
         if sys.platform == "win32":
             raise StoreError("FileStore needs flock, which Windows does not have")
         self.folder = Path(folder).expanduser().absolute()
+        self.private_paths = (str(self.folder),)  # The sandbox hides these from commands.
         self._claims = Claims(self.folder, lambda id: self._first_line(id) is not None)
         self._disk = _Disk()
 

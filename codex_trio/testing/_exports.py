@@ -1,28 +1,51 @@
 """The names that `codex_trio.testing` offers."""
 
-from ..spec import TraceWriter
+from ..spec import BadFile, TraceWriter, read_trace, verify_trace
+from .exploring import explore
 from .machine import EngineMachine, ThreadMachine, check, replay_machine
 from .overrides import ScheduleFailure
+from .scheduling import (
+    PCT,
+    Exhaustive,
+    ReplayStringError,
+    Report,
+    Starving,
+    Sticky,
+    Uniform,
+    portfolio,
+)
 from .scripted import ScriptedModel, call, cut, delay, error, pause, say
 from .simulation import FAULTS, Crashed, Sim
 from .store_contract import StoreContract
 
 __all__ = [
     "FAULTS",
+    "PCT",
+    "BadFile",
     "Crashed",
     "EngineMachine",
+    "Exhaustive",
+    "ReplayStringError",
+    "Report",
     "ScheduleFailure",
     "ScriptedModel",
     "Sim",
+    "Starving",
+    "Sticky",
     "StoreContract",
     "ThreadMachine",
     "TraceWriter",
+    "Uniform",
     "call",
     "check",
     "cut",
     "delay",
     "error",
+    "explore",
     "pause",
+    "portfolio",
+    "read_trace",
     "replay_machine",
     "say",
+    "verify_trace",
 ]

@@ -10,6 +10,7 @@ from ...ports import Resources, System
 from ...protocol import events
 from ...protocol.answers import PermissionGrant
 from ...protocol.codec import checked_copy
+from ...protocol.settings import Granular
 from ..bus import check_not_reserved
 from ..services import Services
 from ..turn import ActiveTurn
@@ -27,6 +28,7 @@ class CallHost:
     services: Services
     resources: Resources
     system: System
+    private_paths: tuple[str, ...]
 
 
 class CallContext:
@@ -37,6 +39,7 @@ class CallContext:
         self.idempotency_key = f"{self.thread_id}:{turn.id}:{call_id}"
         self.settings = turn.settings
         self.resources = host.resources
+        self.private_paths = host.private_paths
         self.context = host.context if turn.locals.context is None else turn.locals.context
         self._host = host
         self._turn = turn
@@ -52,7 +55,7 @@ class CallContext:
 
     @trio.lowlevel.enable_ki_protection
     async def ask(self, request: Any, /) -> Any:
-        if isinstance(request, events.RequestPermissions) and self._never_asks:
+        if isinstance(request, events.RequestPermissions) and self._never_asks_for_permissions:
             return PermissionGrant()  # WAIT-18
         self._requests += 1
         id = self.call_id if self._requests == 1 else f"{self.call_id}:{self._requests}"
@@ -60,8 +63,9 @@ class CallContext:
         return await self._host.waiters.ask(self._turn, request)
 
     @property
-    def _never_asks(self) -> bool:
-        return self.settings.approval_policy == "never"
+    def _never_asks_for_permissions(self) -> bool:
+        policy = self.settings.approval_policy
+        return not policy.request_permissions if isinstance(policy, Granular) else policy == "never"
 
     async def wait_for_input(self) -> None:
         await trio.lowlevel.checkpoint()

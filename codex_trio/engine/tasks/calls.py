@@ -102,8 +102,7 @@ class StepCalls:
     async def _attempt(self, call: Call, tool: Tool) -> ToolOutput:
         context = CallContext(self._box.host, self._turn, call.call_id)
         prepared = await interruptible(partial(tool.prepare, call.arguments, context))
-        if prepared.approval is not None:
-            await self._box.gate.admit(prepared.approval, context)
+        await self._box.gate.admit(prepared, context)
         await self._box.turnstile.wait_until_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         with self._box.turnstile.passing():

@@ -45,7 +45,7 @@ class Compactor:
     async def as_task(self, turn: ActiveTurn) -> None:
         if await self.compact(turn):
             turn.emit(events.Warning(ADVICE))
-        turn.deliver()
+        turn.deliver_items()
 
     async def compact(self, turn: ActiveTurn) -> bool:
         """False if there is nothing to compact. Input that is yet to be answered stays as it is."""

@@ -1,5 +1,6 @@
 """A step: one model request, and the tool calls that it makes."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -93,6 +94,7 @@ class Sampler:
     system: System
     limits: Limits
     log: TraceLog
+    preamble: Mapping[str, tuple[Message, ...]]
     encoded: EncodedHistory = field(factory=EncodedHistory)
 
     async def take_step(self, turn: ActiveTurn, failures: int, *, may_compact: bool) -> Step:
@@ -157,13 +159,16 @@ class Sampler:
         else:
             turn.report_retry(step.error, failures + 1)
 
+    def _with_preamble(self, history: tuple[ResponseItem, ...]) -> tuple[ResponseItem, ...]:
+        return sum(self.preamble.values(), tuple[ResponseItem, ...]()) + history
+
     def request(self, turn: ActiveTurn, failures: int) -> ModelRequest:
         return ModelRequest(
             thread_id=turn.thread.created.thread_id,
             turn_id=turn.id,
             settings=turn.settings,
             instructions=turn.settings.instructions,
-            input=turn.thread.history,
+            input=self._with_preamble(turn.thread.history),
             tools=self.toolbox.specs,
             output_schema=turn.opened.options.final_output_json_schema,
             client_metadata=turn.client_metadata,

@@ -1,33 +1,49 @@
 """A `ThreadMachine` as a Hypothesis state machine."""
 
+import copy
 import functools
+import inspect
+import json
+import secrets
 import unittest
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import hypothesis
+from attrs import Factory, define, evolve
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from hypothesis.errors import UnsatisfiedAssumption
+from hypothesis.stateful import (
+    Rule,
+    RuleBasedStateMachine,
+    initialize,
+    rule,
+    run_state_machine_as_test,
+)
 
-from ..overrides import OVERRIDES, fail_with, insist_on_reached
-from ..scheduling import Attempt, Run, portfolio
+from ..overrides import OVERRIDES, fail_with, insist_on_reached, judge_replay, pass_on_skip
+from ..scheduling import Attempt, ReplayStringError, Run, portfolio
+from ..scheduling.locations import printable
+from ..simulation.sim import known_faults
 from .actions import KINDS
-from .base import Action, ThreadMachine, marked
+from .base import UNTIL_QUIET, Action, ThreadMachine, marked
 from .checking import STEPS, replay_machine
 
 DEFAULT_SCHEDULES = 500
-_SEEDS = st.integers(0, 2**32)
+_RULE = "hypothesis_stateful_rule"
 
 
-class _Failed(Exception):
-    def __init__(self, attempt: Attempt, actions: list[Action]) -> None:
-        self.attempt, self.actions = attempt, actions
+@define
+class _Findings:
+    failure: tuple[Attempt, list[Action]] | None = None
+    reached: dict[str, bool] = Factory(dict)
 
 
 @functools.cache
 def test_case_for(machine: type[ThreadMachine]) -> type[unittest.TestCase]:
     class TestCase(unittest.TestCase):
+        thread_machine_name = f"{machine.__module__}:{machine.__qualname__}"
         settings = hypothesis.settings(
             max_examples=max(DEFAULT_SCHEDULES, hypothesis.settings().max_examples),
             stateful_step_count=30,
@@ -35,31 +51,97 @@ def test_case_for(machine: type[ThreadMachine]) -> type[unittest.TestCase]:
 
         def runTest(self) -> None:
             __tracebackhide__ = True
-            _run(machine, self.settings)
+            _check_definition(machine)
+            _run(_with_playable_rules(machine), self.settings)
 
     TestCase.__name__ = TestCase.__qualname__ = f"{machine.__name__}.TestCase"
     TestCase.__module__ = machine.__module__
     return TestCase
 
 
+def _check_definition(machine: type[ThreadMachine]) -> None:
+    """Refuse what would be ignored, or could not be played again with other actions deleted."""
+    __tracebackhide__ = True
+    known_faults(machine.faults)
+    for name in marked(machine, "hypothesis_stateful_initialize_rule"):
+        raise TypeError(f"{name}: @initialize is not supported; set state up in make_context")
+    for name, method in marked(machine, _RULE).items():
+        own: Rule = getattr(method, _RULE)
+        if name in KINDS or hasattr(ThreadMachine, name):
+            raise TypeError(f"{name}: ThreadMachine uses this name; give your rule another")
+        is_interactive = any(drawn in (st.data(), st.runner()) for drawn in own.arguments.values())
+        if own.targets or own.bundles or is_interactive:
+            raise TypeError(f"{name}: a rule cannot use a Bundle, data() or runner()")
+    for name in ("make_context", "at_end", *marked(machine, "hypothesis_stateful_invariant")):
+        if inspect.iscoroutinefunction(inspect.unwrap(getattr(machine, name))):
+            raise TypeError(f"{name}: this is called between steps, so it cannot be async")
+
+
+def _with_playable_rules(machine: type[ThreadMachine]) -> type[ThreadMachine]:
+    rules = {name: _playable(getattr(own, _RULE)) for name, own in marked(machine, _RULE).items()}
+    names = {"__module__": machine.__module__, "__qualname__": machine.__qualname__}
+    return type(machine.__name__, (machine,), rules | names)
+
+
+def _playable(own: Rule) -> Callable[..., Any]:
+    """Hypothesis's wrapper hides that a rule is async, and expects fresh arguments in each run."""
+
+    def plain(machine: ThreadMachine, /, **arguments: object) -> Any:
+        return own.function(machine, **copy.deepcopy(arguments))
+
+    async def client(machine: ThreadMachine, /, **arguments: object) -> None:
+        if all(holds(machine) for holds in own.preconditions):
+            await plain(machine, **arguments)
+
+    method = client if inspect.iscoroutinefunction(inspect.unwrap(own.function)) else plain
+    setattr(method, _RULE, own)
+    return method
+
+
 def _run(machine: type[ThreadMachine], chosen: hypothesis.settings) -> None:
     __tracebackhide__ = True
     overrides = OVERRIDES.get()
     if overrides.replay is not None:
-        overrides.skip_unless_replaying(machine.scenario().payload(()))
         report = replay_machine(overrides.replay, machine)
-    elif failed := _search(machine, chosen):
-        report = machine.scenario().explain(failed.attempt, failed.actions)
-    else:
+        judge_replay(report, _as_code(report.actions))
         return
-    fail_with(report)
+    own_seed = 0 if chosen.derandomize else secrets.randbits(32)
+    seed = own_seed if overrides.seed is None else overrides.seed
+    findings = _search(machine, chosen, overrides.schedules or chosen.max_examples, seed)
+    if findings.failure is None:
+        insist_on_reached(findings.reached)
+        return
+    scenario = machine.scenario()
+    faithful = evolve(scenario, payload=lambda actions: scenario.payload(_if_json(actions)))
+    report = faithful.explain(*findings.failure)
+    search_again = f"no string can hold these actions; search again with --schedule-seed={seed}"
+    fail_with(report, _as_code(report.actions), instead_of_replay=search_again)
 
 
-def _search(machine: type[ThreadMachine], chosen: hypothesis.settings) -> _Failed | None:
-    overrides, failures, reached = OVERRIDES.get(), list[_Failed](), dict[str, bool]()
+def _if_json(actions: Sequence[Action]) -> Sequence[Action]:
+    arguments = [action.arguments for action in actions]
+    with suppress(TypeError, ValueError):
+        if repr(json.loads(json.dumps(arguments))) == repr(arguments):  # An enum equals its value.
+            return actions
+    raise ReplayStringError("JSON would change the arguments of a rule")
+
+
+def _as_code(actions: Sequence[Action]) -> str:
+    lines = [
+        f"    {printable(str(action))}"
+        + ("" if action.steps == UNTIL_QUIET else f"  # steps before the next: {action.steps}")
+        for action in actions
+    ]
+    return "\n".join(["Minimal actions:", *lines]) if lines else "It fails with no actions."
+
+
+def _search(
+    machine: type[ThreadMachine], chosen: hypothesis.settings, schedules: int, seed: int
+) -> _Findings:
+    __tracebackhide__ = True
     settings = hypothesis.settings(
         chosen,
-        max_examples=overrides.schedules or chosen.max_examples,
+        max_examples=schedules,
         deadline=None,
         database=None,
         # Hypothesis cannot shrink a schedule that comes from a seed; `explain` can.
@@ -68,22 +150,19 @@ def _search(machine: type[ThreadMachine], chosen: hypothesis.settings) -> _Faile
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    stateful = _state_machine(machine, failures, reached)
-    if overrides.seed is not None:
-        stateful = hypothesis.seed(overrides.seed)(stateful)
+    findings = _Findings()
+    stateful = hypothesis.seed(seed)(_state_machine(machine, findings))
     try:
         run_state_machine_as_test(stateful, settings=settings)
-    except Exception:
-        if not failures:
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        if findings.failure is None:
             raise
-        return failures[0]
-    insist_on_reached(reached)
-    return None
+    return findings
 
 
-def _state_machine(
-    machine: type[ThreadMachine], failures: list[_Failed], reached: dict[str, bool]
-) -> Any:
+def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
     class Driver(RuleBasedStateMachine):
         def __init__(self) -> None:
             super().__init__()
@@ -91,46 +170,46 @@ def _state_machine(
             self._exits = ExitStack()
             self._machine: ThreadMachine | None = None
 
-        def take(self, name: str, seed: int, steps: int, arguments: dict[str, Any]) -> None:
+        @initialize(seed=st.integers(0, 2**32))
+        def begin(self, seed: int) -> None:
+            self._run = self._exits.enter_context(Run(portfolio(seed)))
+            self._machine = self._exits.enter_context(machine.playing(self._run))
+
+        def take(self, name: str, steps: int, arguments: dict[str, Any]) -> None:
+            assert self._machine is not None
             self._actions.append(action := Action(name, len(self._actions) + 1, arguments, steps))
-            if self._machine is None:
-                self._run = self._exits.enter_context(Run(portfolio(seed)))
-                self._machine = self._exits.enter_context(machine.playing(self._run))
             self._watching(self._machine.act, action)
 
         def teardown(self) -> None:
             with self._exits:
-                if self._machine is not None:
-                    played = self._machine
+                if (played := self._machine) is not None:
                     self._watching(played.wind_down)
                     for label, was in played.sim.reached.items():
-                        reached[label] = reached.get(label, False) or was
+                        findings.reached[label] = findings.reached.get(label, False) or was
 
         def _watching(self, work: Callable[..., None], *arguments: object) -> None:
             try:
                 work(*arguments)
-            except Exception as error:
+            except BaseException as error:  # pytest's failures are not `Exception`s.
                 self._machine = None
-                failures.append(_Failed(Attempt(self._run, error), self._actions))
+                pass_on_skip(error)
+                if not isinstance(error, KeyboardInterrupt | UnsatisfiedAssumption):
+                    failure = Attempt(self._run, error), self._actions
+                    findings.failure = findings.failure or failure
                 raise
 
     def add_rule(alias: str, name: str, arguments: Mapping[str, st.SearchStrategy[Any]]) -> None:
-        def method(self: Driver, seed: int, steps: int, arguments: dict[str, Any]) -> None:
-            self.take(name, seed, steps, arguments)
+        def method(self: Driver, steps: int, arguments: dict[str, Any]) -> None:
+            self.take(name, steps, arguments)
 
         method.__name__ = alias
         drawn = st.fixed_dictionaries(dict(arguments))
-        setattr(
-            Driver, alias, rule(seed=_SEEDS, steps=st.sampled_from(STEPS), arguments=drawn)(method)
-        )
+        setattr(Driver, alias, rule(steps=st.sampled_from(STEPS), arguments=drawn)(method))
 
     for name, kind in KINDS.items():
-        for copy in range((kind.weight + 2) // 3):  # Hypothesis gives each rule the same weight.
+        for number in range((kind.weight + 2) // 3):  # Hypothesis gives each rule the same weight.
             options = {key: st.sampled_from(values) for key, values in kind.options.items()}
-            add_rule(f"{name}_{copy}", name, options)
-    for name, method in marked(machine, "hypothesis_stateful_rule").items():
-        own = method.hypothesis_stateful_rule
-        if name in KINDS or own.targets:
-            raise TypeError(f"the rule {name!r} may neither have a built-in name nor use a Bundle")
-        add_rule(name, name, own.arguments)
+            add_rule(f"{name}_{number}", name, options)
+    for name, method in marked(machine, _RULE).items():
+        add_rule(f"own_{name}", name, getattr(method, _RULE).arguments)
     return Driver

@@ -16,6 +16,7 @@ from ...engine.jobs import first_leaf, logger
 from ...engine.thread import Thread
 from ...spec import Verifier
 from ..scheduling import Run, Task
+from ..scheduling.errors import leaves
 from .faults import FAULTS, Faults, SimSystem
 from .monitors import Monitors
 from .store import SimStore
@@ -23,14 +24,22 @@ from .worker import Worker
 
 T = TypeVar("T")
 
-#: After a crash, a side of a race that is still waiting this much virtual time later has died.
-_SECONDS_TO_GIVE_UP = 24 * 60 * 60
+#: A side of a race that is still waiting this many virtual seconds after a crash has died. It is
+#: past the engine's deadlines, yet a worker that polls meanwhile stays within a run's limits.
+_SECONDS_TO_GIVE_UP = 600
 _ENGINE_OPTIONS = ("store", "tracer_provider")
 
 
 @frozen
 class Crashed:
     """From `Sim.race`: this side was waiting on an engine that crashed."""
+
+
+def known_faults(names: Collection[str]) -> frozenset[str]:
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    if unknown := chosen - FAULTS:
+        raise ValueError(f"there is no fault {min(unknown)!r}; choose from {sorted(FAULTS)}")
+    return chosen
 
 
 class Sim:
@@ -40,10 +49,8 @@ class Sim:
     """
 
     def __init__(self, run: Run, faults: Collection[str] = ()) -> None:
-        if unknown := set(faults) - FAULTS:
-            raise ValueError(f"there is no fault {min(unknown)!r}; choose from {sorted(FAULTS)}")
         self.run = run
-        self.faults = Faults(run, faults)
+        self.faults = Faults(run, known_faults(faults))
         self.system = SimSystem()
         self.store = SimStore(self.faults)
         self.verifier = Verifier()
@@ -51,7 +58,8 @@ class Sim:
         self.reached: dict[str, bool] = {}
         self.workers: list[Worker] = []
         self._races = 0
-        self._crashed = trio.Event()
+        self._crashes = 0
+        self._joins: list[trio.CancelScope] = []
         self._failure: BaseException | None = None
 
     # For tests
@@ -88,12 +96,15 @@ class Sim:
 
     def crash(self, victim: Engine | Thread) -> None:
         """Kill an engine, or a thread's: its tasks never run again, and its claims are free."""
+        if not isinstance(victim, Engine | Thread):
+            raise TypeError(f"only an engine or a thread can crash, not {victim!r}")
         for worker in self.workers:
             is_host = isinstance(victim, Thread) and victim._session in worker.sessions.values()
             if (is_host or worker.engine is victim) and not worker.over.is_set():
                 worker.die()
-                self._crashed.set()
-                self._crashed = trio.Event()
+                self._crashes += 1
+                for patience in self._joins:
+                    patience.deadline = trio.current_time() + _SECONDS_TO_GIVE_UP
 
     async def race(self, *sides: Callable[[], object]) -> list[Any]:
         """Run plain or async functions at once. Returns each one's value, or its exception.
@@ -101,10 +112,13 @@ class Sim:
         A failed assertion is raised instead. A side that a crash leaves waiting gives `Crashed()`.
         """
         __tracebackhide__ = True
+        for side in sides:
+            if not callable(side):
+                raise TypeError(f"race takes functions, such as `lambda: f(x)`, not {side!r}")
         results: list[Any] = [Crashed()] * len(sides)
         scopes = [trio.CancelScope() for _ in sides]
-        over = [trio.Event() for _ in sides]
-        crashed = self._crashed
+        all_over, running = trio.Event(), set(range(len(sides)))
+        earlier_crashes = self._crashes
 
         async def run_side(index: int) -> None:
             __tracebackhide__ = True
@@ -112,32 +126,29 @@ class Sim:
                 try:
                     result = sides[index]()
                     results[index] = await result if inspect.isawaitable(result) else result
-                except AssertionError:
-                    raise
                 except Exception as error:
+                    if any(isinstance(leaf, AssertionError) for leaf in leaves(error)):
+                        raise
+                    self.run.note(f"gives {error!r}")
                     results[index] = error
-            over[index].set()
+            running.remove(index)
+            if not running:
+                all_over.set()
 
         async def join() -> None:
             __tracebackhide__ = True
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(give_up_after_a_crash, nursery.cancel_scope, name="referee")
-                for event in over:
-                    await event.wait()
-                nursery.cancel_scope.cancel()
-
-        async def give_up_after_a_crash(scope: trio.CancelScope) -> None:
-            await crashed.wait()
-            await trio.sleep(_SECONDS_TO_GIVE_UP)
-            for task in tasks:
-                self.run.freeze(task)
-            scope.cancel()
+            with trio.CancelScope() as patience:
+                self._joins.append(patience)
+                if self._crashes > earlier_crashes:
+                    patience.relative_deadline = _SECONDS_TO_GIVE_UP
+                await (all_over.wait() if running else trio.lowlevel.checkpoint())
+            for index in running:
+                self.run.freeze(tasks[index])
 
         self._races += 1
         suffix = f" of race {self._races}" if self._races > 1 else ""
-        tasks = [
-            self.run.spawn(run_side, n, name=f"side {n + 1}{suffix}") for n in range(len(sides))
-        ]
+        # Not in a nursery, which could never be left while a side waits on a dead engine.
+        tasks = [self.run.spawn(run_side, n, name=f"side {n + 1}{suffix}") for n in sorted(running)]
         try:
             await join()
         except trio.Cancelled:
