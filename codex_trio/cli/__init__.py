@@ -10,7 +10,12 @@ from .status import killed_by
 #: Each is a module of `commands` that defines a click command of the same name.
 COMMANDS = [
     "run",
+    "threads",
     "demo",
+    "check",
+    "replay",
+    "litmus",
+    "verify",
 ]
 
 

@@ -48,7 +48,8 @@ async def settle(
                 if request not in thread.requests:
                     return
 
-    if request in thread.requests:
+    # To answer an unfinished turn's request would recover it. If it is recovered, it asks again.
+    if transcript.has_begun(request.turn_id) and request in thread.requests:
         transcript.propose(request)
         await first_of(answer, closed)
 
@@ -66,20 +67,30 @@ async def ask_if_possible(
     output: Output, transcript: Transcript, question: str
 ) -> answers.Decision:
     """Ask on the terminal, outside the chat. With no terminal, the answer is no."""
-    if not (os.isatty(0) and output.stderr.isatty()):
+    if not can_ask():
         transcript.note("Declined: approval needs a terminal on stdin and stderr.", "yellow")
         return Deny("Nobody is there to approve commands, so do without them.")
     while True:
-        await output.flush()
-        termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer.
-        output.stderr.write(f"{question} ")
-        line = ""
-        try:
-            await output.flush()
-            await trio.lowlevel.wait_readable(0)
-            line = os.read(0, 4096).decode(errors="replace")
-        finally:
-            if not line.endswith("\n"):
-                output.stderr.write("\n")
+        line = await ask_line(output, question)
         if decision := decision_in(line) if line.strip() else _NO:
             return decision
+
+
+def can_ask() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+async def ask_line(output: Output, question: str) -> str:
+    """The line that the user types next, with its newline; empty at the end of input."""
+    await output.flush()
+    termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer.
+    output.stderr.write(f"{question} ")
+    line = ""
+    try:
+        await output.flush()
+        await trio.lowlevel.wait_readable(0)
+        line = os.read(0, 4096).decode(errors="replace")
+    finally:
+        if not line.endswith("\n"):
+            output.stderr.write("\n")
+    return line

@@ -18,24 +18,35 @@ from .editor import Editor, Key, Line, Question, open_editor
 from .escaping import one_line
 from .hosting import first_of
 from .output import Output, Sink
+from .recovery import should_recover
+from .slash import run_slash_command
 from .status import killed_by
 from .transcript import Transcript
 
-_CAUTION = "Commands have no sandbox, and run only if you say yes."
+_ADVICE = """\
+Commands have no sandbox, and run only if you say yes.
+/compact summarises the history, and /rollback [N] takes back turns."""
 
 
 async def chat(choices: Choices) -> int:
     output = Output()
-    async with (
-        open_chosen_thread(choices) as thread,
-        open_editor(f"{one_line(introduction(thread, choices))}\n{_CAUTION}") as editor,
-    ):
+    async with open_chosen_thread(choices) as thread:
+        plain = Transcript(output.stderr, speech=output.stderr, answers=None)
+        recovers = await should_recover(thread, choices.recover, output, plain, has_prompt=False)
+        await output.flush()
+        return await _converse(thread, choices, output, recovers=recovers)
+
+
+async def _converse(thread: Thread, choices: Choices, output: Output, *, recovers: bool) -> int:
+    async with open_editor(f"{one_line(introduction(thread, choices))}\n{_ADVICE}") as editor:
         screen = Sink(editor.write, is_terminal=True)
         results = None if output.is_for_watching else output.stdout
         transcript = Transcript(screen, speech=screen, answers=results)
         talk = _Chat(thread, editor, transcript, output)
         with thread.events() as stream:
             try:
+                if recovers and isinstance(refused := await thread.recover(), NotSubmitted):
+                    transcript.error(f"Not recovered: {refused.reason.tag}")
                 last_key = await first_of(talk.listen, lambda: talk.follow(stream))
             finally:
                 await wind_up(thread, stream, lambda event: transcript.show(event.msg))
@@ -77,6 +88,8 @@ class _Chat:
     async def _take(self, line: Line) -> None:
         if line.question in self._open_questions and (decision := decision_in(line.text)):
             self._open_questions.pop(line.question).send_nowait(decision)
+            return
+        if await run_slash_command(line.text, self._thread, self._transcript):
             return
         try:
             routed = await self._thread.start_or_steer(line.text)

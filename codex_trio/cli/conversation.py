@@ -1,6 +1,5 @@
 """The thread behind `codex-trio run`, from opening it to saying how to resume it."""
 
-import os
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import click
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from .. import (
     Engine,
@@ -25,6 +24,7 @@ from ..stores import FileStore
 from ..tools import coding_tools
 from .hosting import open_trace
 from .status import COMPLETED, FAILED
+from .storage import Store, name_of, store_at
 from .transcript import Transcript
 
 INSTRUCTIONS = """\
@@ -43,13 +43,20 @@ class Choices:
     model: str | None
     default_model: str
     base_url: str | None
+    store: str | None = field(repr=False)
     resume: str | None
+    last: bool
+    recover: bool | None
     trace: Path | None
+
+    @property
+    def is_resuming(self) -> bool:
+        return self.last or self.resume is not None
 
 
 @asynccontextmanager
 async def open_chosen_thread(choices: Choices) -> AsyncIterator[Thread]:
-    store = FileStore(Path(os.environ.get("CODEX_HOME") or "~/.codex", "codex-trio"))
+    store = store_at(choices.store)
     # As a default of the engine, it yields to the model that a resumed thread has stored.
     model = Responses(choices.default_model, base_url=choices.base_url)
     with open_trace(choices.trace) as trace:
@@ -59,23 +66,31 @@ async def open_chosen_thread(choices: Choices) -> AsyncIterator[Thread]:
             yield await _open(engine, store, choices)
 
 
-async def _open(engine: Engine, store: FileStore, choices: Choices) -> Thread:
+async def _open(engine: Engine, store: Store, choices: Choices) -> Thread:
     options = ThreadOptions()
     if choices.model is not None:
         options["model"] = Responses(choices.model, base_url=choices.base_url)
-    if choices.resume is None:
+    if not choices.is_resuming:
         options["instructions"] = INSTRUCTIONS.format(cwd=Path.cwd())
         return await engine.start_thread(**options)
+    id = await _last_id(engine, store) if choices.resume is None else choices.resume
     try:
-        return await engine.resume_thread(choices.resume, **options)
+        return await engine.resume_thread(id, **options)
     except ThreadNotFound:
-        problem = f"there is no thread {choices.resume!r} in {str(store.folder)!r}"
+        problem = f"there is no thread {id!r} in {name_of(store)}"
         raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
+
+
+async def _last_id(engine: Engine, store: Store) -> str:
+    page = await engine.list_threads(limit=1)
+    if not page.threads:
+        raise click.ClickException(f"there are no threads in {name_of(store)}; leave out --last")
+    return page.threads[0].id
 
 
 def introduction(thread: Thread, choices: Choices) -> str:
     model, cwd = thread.settings.model, thread.settings.cwd
-    if choices.resume is None:
+    if not choices.is_resuming:
         return f"Chatting with {model} in {cwd}"
     return f"Resuming with {model} in the thread's own folder, {cwd}"
 
@@ -97,7 +112,13 @@ def say_how_to_resume(thread: Thread, choices: Choices, transcript: Transcript) 
     command = ["codex-trio", "run", "--resume", thread.id]
     if choices.base_url:  # A thread does not store it.
         command += ["--base-url", choices.base_url]
-    transcript.note(f"To continue: {shlex.join(command)}")
+    proviso = ""
+    if choices.store is not None:
+        if isinstance(store := store_at(choices.store), FileStore):
+            command += ["--store", str(store.folder)]
+        else:
+            proviso = ", with the same --store"
+    transcript.note(f"To continue{proviso}: {shlex.join(command)}")
 
 
 def _failed_at_once(turn: turns.Turn) -> bool:

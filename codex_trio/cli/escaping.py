@@ -21,5 +21,11 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\t" else _spelled(c) for c in text)
 
 
+def shortened(text: str, width: int = 60) -> str:
+    """The start of a text, as one line."""
+    line = one_line(" ".join(text.split()))
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
 def _spelled(character: str) -> str:
     return character.encode("unicode_escape").decode()

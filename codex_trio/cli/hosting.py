@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -14,7 +14,8 @@ import trio
 
 from .. import CodexError
 from ..testing import TraceWriter
-from .escaping import one_line
+from .escaping import inert, one_line
+from .output import json_line, write_all
 from .status import killed_by
 
 T = TypeVar("T")
@@ -26,8 +27,21 @@ def host(main: Callable[[], Awaitable[int]]) -> NoReturn:
     """Exit with the status that `main` returns. A signal cancels it, and so tears it down."""
     # What a user must know arrives as an event; logging's last resort would repeat it.
     logging.getLogger("codex_trio").addHandler(logging.NullHandler())
-    try:
+    with reporting_errors():
         sys.exit(trio.run(_until_signalled, main))
+
+
+def finish(result: str | Mapping[str, object], status: int) -> NoReturn:
+    """Print text or JSON, and exit: the end of a command that has no async part."""
+    with reporting_errors():
+        write_all(1, inert(result) + "\n" if isinstance(result, str) else json_line(result))
+    sys.exit(status)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         sys.exit(killed_by(signal.SIGPIPE))
     except (CodexError, OSError) as error:

@@ -2,7 +2,9 @@
 
 from functools import partial
 
-from .. import NotSubmitted, ThreadBusy, events, to_json
+import click
+
+from .. import NotSubmitted, Started, ThreadBusy, events
 from .approval import ask_if_possible, settle
 from .conversation import (
     Choices,
@@ -12,12 +14,13 @@ from .conversation import (
     say_how_to_resume,
     wind_up,
 )
-from .escaping import inert_json
 from .output import Output
+from .recovery import should_recover
 from .transcript import Transcript
 
 
-async def run_one_turn(choices: Choices, prompt: str, *, as_json: bool) -> int:
+async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -> int:
+    """Finish the unfinished turn, if that is wanted; then run `prompt`, if there is one."""
     output = Output()
     if output.is_for_watching:
         transcript = Transcript(output.stderr, speech=output.stdout, answers=None)
@@ -27,26 +30,35 @@ async def run_one_turn(choices: Choices, prompt: str, *, as_json: bool) -> int:
 
     def show(event: events.Event) -> None:
         if as_json:
-            output.stdout.write(inert_json(to_json(event).decode()) + "\n")
-        if not as_json or isinstance(event.msg, events.Error | events.Warning):
+            output.write_json(event)
+        if not as_json or isinstance(event.msg, events.Error | events.Warning | events.TurnStarted):
             transcript.show(event.msg)
 
+    async def follow(started: Started | NotSubmitted) -> None:
+        if isinstance(started, NotSubmitted):
+            raise ThreadBusy(started.reason)
+        async for event in stream:
+            show(event)
+            await output.flush()
+            match event.msg:
+                case events.ExecApprovalRequest() as request:
+                    await settle(thread, request, transcript, ask)
+                case events.TerminalEvent(turn_id=started.turn_id):
+                    return
+
     async with open_chosen_thread(choices) as thread:
-        if choices.resume is not None:
+        if choices.is_resuming:
             transcript.preface = introduction(thread, choices)
         with thread.events() as stream:
             try:
-                started = await thread.start_if_idle(prompt)
-                if isinstance(started, NotSubmitted):
-                    raise ThreadBusy(started.reason)
-                async for event in stream:
-                    show(event)
-                    await output.flush()
-                    match event.msg:
-                        case events.ExecApprovalRequest() as request:
-                            await settle(thread, request, transcript, ask)
-                        case events.TerminalEvent(turn_id=started.turn_id):
-                            await thread.shutdown()
+                if await should_recover(
+                    thread, choices.recover, output, transcript, has_prompt=prompt is not None
+                ):
+                    await follow(await thread.recover())
+                elif prompt is None:
+                    raise click.UsageError("there is no prompt, and no turn to recover")
+                if prompt is not None:
+                    await follow(await thread.start_if_idle(prompt))
             finally:
                 await wind_up(thread, stream, show)
                 say_how_to_resume(thread, choices, transcript)

@@ -4,15 +4,19 @@ import io
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import IO, cast
 
 import trio
 from rich.console import Console
 
+from .. import to_json
+from .escaping import inert, inert_json
+
 #: How long a program that is being stopped waits for its last output to be read.
 PARTING_SECONDS = 2
+ERASE_LINE = "\r\x1b[K"
 
 
 def write_all(descriptor: int, text: str) -> None:
@@ -43,6 +47,16 @@ def console_on(sink: Sink) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def json_line(value: object) -> str:
+    return inert_json(to_json(value).decode()) + "\n"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A plain table, in which no cell is wrapped or cut."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 class Output:
     """Keeps what is written to `stdout` and `stderr`, in order, until `flush`."""
 
@@ -59,6 +73,12 @@ class Output:
         return Sink(
             lambda text: self._unsent.append((descriptor, text)), is_terminal=os.isatty(descriptor)
         )
+
+    def write_lines(self, lines: Iterable[str]) -> None:
+        self.stdout.write("".join(f"{inert(line)}\n" for line in lines))
+
+    def write_json(self, value: object) -> None:
+        self.stdout.write(json_line(value))
 
     async def flush(self) -> None:
         """After one failure, such as a closed pipe, nothing more is written anywhere."""

@@ -1,7 +1,15 @@
 """Exit statuses."""
 
+import click
+
 COMPLETED = 0
 FAILED = 1
+
+
+class Refused(click.ClickException):
+    """Input that cannot be judged. Its status tells it apart from input that is found at fault."""
+
+    exit_code = 2
 
 
 def killed_by(signal_number: int) -> int:

@@ -17,7 +17,7 @@ _ADVICE = {
     "base_url=": "--base-url",
     ", or raise idle_timeout=": "",
     "check the model's name": "name another with --model",
-    "compact the thread or send less": "start a new thread or send less",
+    "compact the thread or send less": "use /compact in the chat, or send less",
 }
 
 
@@ -67,6 +67,10 @@ class Transcript:
                 self._relay(call_id, self._running[call_id].decoder.decode(chunk))
             case events.ExecCommandEnd():
                 self._end_command(msg)
+            case events.ItemStarted(item=turns.CompactionItem()):
+                self.note("Summarising the history…")
+            case events.ContextCompacted():
+                self.note("The history is now a summary.")
             case events.StreamError():
                 self._retry(msg)
             case events.Warning(message):
@@ -75,6 +79,9 @@ class Transcript:
                 self.error(message)
             case events.TerminalEvent():
                 self._end_turn(msg)
+
+    def has_begun(self, turn_id: str) -> bool:
+        return turn_id in self._began
 
     def note(self, line: str, style: str = "dim") -> None:
         self._begin("")
@@ -158,7 +165,7 @@ class Transcript:
 
     def _end_turn(self, end: events.TerminalEvent) -> None:
         match end:
-            case _ if end.turn_id not in self._began:
+            case _ if not self.has_begun(end.turn_id):
                 self.note("The previous turn never finished, and now counts as interrupted.")
             case events.TurnAborted():
                 self.note("Interrupted.", "yellow")

@@ -8,7 +8,7 @@ from .programs import Cli
 
 
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, capfd):
     """The program, with a home and a working folder of its own, and no way to a real service."""
     env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     with ExitStack() as stack:
@@ -21,4 +21,4 @@ def cli(tmp_path):
             "OPENAI_BASE_URL": server.url,
             "TERM": "xterm",
         }
-        yield Cli(server, folder, env, stack)
+        yield Cli(server, folder, env, stack, capfd)

@@ -1,5 +1,6 @@
 """Running `codex-trio` for real: on pipes, or on a terminal whose screen can be read."""
 
+import io
 import json
 import os
 import re
@@ -7,10 +8,14 @@ import select
 import subprocess
 import sys
 import termios
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest import mock
 
 import pyte
+import pytest
+
+from codex_trio.cli import main
 
 PROGRAM = [sys.executable, "-W", "error", "-m", "codex_trio"]
 PATIENCE = 60
@@ -24,8 +29,9 @@ _LOG_IN = (
 
 
 class Cli:
-    def __init__(self, server, folder, env, stack):
+    def __init__(self, server, folder, env, stack, capfd):
         self.server, self.folder, self.env, self._stack = server, folder, env, stack
+        self._capfd = capfd
 
     def script(self, *replies):
         self.server.replies.extend(replies)
@@ -39,6 +45,17 @@ class Cli:
 
     def run(self, *arguments, input=b"", **options):
         return finish(self.start(*arguments, **options), input)
+
+    def call(self, *arguments):
+        """Like `run` with no input, but in this process, which is much quicker."""
+        with (
+            chdir(self.folder),
+            mock.patch.dict(os.environ, self.env, clear=True),
+            mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO())),
+            pytest.raises(SystemExit) as ending,
+        ):
+            main(arguments)
+        return subprocess.CompletedProcess(arguments, ending.value.code, *self._capfd.readouterr())
 
     def on_terminal(self, *arguments, **options):
         ours, theirs = os.openpty()

@@ -31,7 +31,7 @@ def test_the_demo_checks_its_claims_and_leaves_nothing(cli, tmp_path):
     cli.env["TMPDIR"] = str(scratch)
     result = cli.run("demo", "--trace", "demo.jsonl", stdin=subprocess.DEVNULL, input=None)
     assert (result.returncode, result.stderr) == (0, "")
-    for words in ["model is scripted", "Steer", "Approval", "Interrupt", "Shutdown", "passed"]:
+    for words in ["model is scripted", "Steer", "Approval", "Interrupt", "Hand-over", "passed"]:
         assert words in result.stdout
     assert cli.server.requests == cli.rollouts() == list(scratch.iterdir()) == []
     with (cli.folder / "demo.jsonl").open("rb") as trace:

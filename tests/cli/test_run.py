@@ -151,7 +151,7 @@ def test_a_wrong_model_leaves_the_thread_usable(cli):
     ],
 )
 def test_a_bad_option(cli, arguments, words):
-    assert_one_line(cli.run("run", "Go", *arguments), *words)
+    assert_one_line(cli.call("run", "Go", *arguments), *words)
 
 
 def test_a_thread_is_locked_until_its_process_dies(cli):

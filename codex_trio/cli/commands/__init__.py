@@ -12,3 +12,11 @@ trace_option = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write every Op, event and model request to this file, as JSON Lines.",
 )
+store_option = click.option(
+    "--store",
+    metavar="FOLDER|URL",
+    envvar="CODEX_TRIO_STORE",
+    help="A folder or a postgresql:// URL. By default $CODEX_TRIO_STORE, or "
+    "$CODEX_HOME/codex-trio.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")

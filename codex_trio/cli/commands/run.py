@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from . import trace_option
+from . import store_option, trace_option
 
 DEFAULT_MODEL = "gpt-5.5"
 
@@ -25,6 +25,14 @@ DEFAULT_MODEL = "gpt-5.5"
     help="A server with the Responses API. By default $OPENAI_BASE_URL, or OpenAI.",
 )
 @click.option("--resume", metavar="ID", help="Continue a stored thread, in its working folder.")
+@click.option("--last", is_flag=True, help="Continue the most recently written thread.")
+@click.option(
+    "--recover/--no-recover",
+    default=None,
+    help="Whether to finish a turn that was suspended or crashed. By default, ask; with no "
+    "terminal, only if there is no prompt.",
+)
+@store_option
 @click.option("--json", "as_json", is_flag=True, help="Print events, one JSON object a line.")
 @trace_option
 def run(
@@ -32,6 +40,9 @@ def run(
     model: str | None,
     base_url: str | None,
     resume: str | None,
+    last: bool,
+    recover: bool | None,
+    store: str | None,
     as_json: bool,
     trace: Path | None,
 ) -> None:
@@ -45,20 +56,27 @@ def run(
     from ..conversation import Choices
     from ..hosting import host
 
-    choices = Choices(model, DEFAULT_MODEL, base_url, resume, trace)
-    if prompt is None and os.isatty(0):
-        if as_json or not os.isatty(2):
-            raise click.UsageError("give a PROMPT: the chat needs a terminal, and has no --json")
+    choices = Choices(model, DEFAULT_MODEL, base_url, store, resume, last, recover, trace)
+    if last and resume is not None:
+        raise click.UsageError("give --resume or --last, not both")
+    if recover and not choices.is_resuming:
+        raise click.UsageError("--recover needs --resume or --last")
+    may_only_recover = prompt is None and choices.is_resuming and recover is not False
+    if prompt is not None or not os.isatty(0):
+        text = _read_stdin() if prompt is None or prompt == "-" else prompt
+        if not text.strip() and not may_only_recover:
+            raise click.UsageError("the prompt is empty; give it as PROMPT or on stdin")
+    elif os.isatty(2) and not as_json:
         from ..chat import chat
 
         host(lambda: chat(choices))
+    elif may_only_recover:
+        text = ""
     else:
-        from ..one_turn import run_one_turn
+        raise click.UsageError("give a PROMPT: the chat needs a terminal, and has no --json")
+    from ..one_turn import run_one_turn
 
-        text = _read_stdin() if prompt is None or prompt == "-" else prompt
-        if not text.strip():
-            raise click.UsageError("the prompt is empty; give it as PROMPT or on stdin")
-        host(lambda: run_one_turn(choices, text, as_json=as_json))
+    host(lambda: run_one_turn(choices, text if text.strip() else None, as_json=as_json))
 
 
 def _read_stdin() -> str:

@@ -1,7 +1,7 @@
 """The scenes. Each opens its own thread, so it can be read alone."""
 
 import os
-from collections.abc import Iterable
+from typing import Any
 
 from ... import (
     Approve,
@@ -9,13 +9,14 @@ from ... import (
     EventStream,
     InternalAgentDied,
     Steered,
+    Suspended,
     Thread,
     events,
     inputs,
-    items,
 )
 from ...testing import ScriptedModel, call, pause, say
-from .stage import Stage, next_event
+from ..children import run_child
+from .stage import Stage, next_event, user_texts
 
 #: A shell, its child, and a grandchild that is deaf to polite signals. The last prints all three.
 STUBBORN_TREE = """\
@@ -38,7 +39,7 @@ async def steer(stage: Stage) -> None:
         "the second message joined the running turn",
     )
     stage.check(
-        _user_texts(model.requests[1].input) == [prompt, correction],
+        user_texts(model.requests[1].input) == [prompt, correction],
         "the model's next request had it, once and in order",
     )
 
@@ -115,8 +116,41 @@ async def shutdown(stage: Stage) -> None:
         stage.check(await _refuses_input(thread), "later input gets an error, and does not hang")
     async with stage.open_thread(ScriptedModel([]), resume=thread.id) as resumed:
         stage.check(
-            resumed.history == thread.history and prompt in _user_texts(resumed.history),
+            resumed.history == thread.history and prompt in user_texts(resumed.history),
             "a new engine resumes the thread from its file, with the same history",
+        )
+
+
+async def hand_over(stage: Stage) -> None:
+    prompt, afterthought, log = "Publish it.", "Then tell the team.", stage.folder / "published"
+    model = ScriptedModel([call("exec_command", cmd="echo v2 >> published")])
+    async with stage.open_thread(model) as thread:
+        with thread.events() as stream:
+            await _send(stage, thread, prompt)
+            request = await _hear_request(stage, stream)
+            await _send(stage, thread, afterthought)
+            stage.line("host", f"(process {os.getpid()} suspends the turn, as for a deploy)")
+            outcome = await thread.suspend()
+    stage.check(
+        outcome == Suspended(request.turn_id) and not log.exists(),
+        "the turn is suspended, and its command has not run",
+    )
+    told: dict[str, Any] = {}
+    trace = stage.folder / "successor.jsonl"
+    arguments = str(stage.folder), thread.id, str(trace)
+    await run_child(f"{__package__}.successor", *arguments, hear=told.update)
+    stage.add_to_trace(trace)
+    stage.line("host", f"(process {told['pid']} opens the thread's file, and recovers the turn)")
+    stage.line("model", f"(asks to run: {told['command']})")
+    stage.line("you", "(approve)")
+    stage.line("model", told["answer"])
+    stage.check(told["request"] == request.id, "the second process got the same request")
+    stage.check(told["seen"] == [prompt, afterthought], "the waiting message came along, once")
+    stage.check(log.read_text() == "v2\n", "the command ran once")
+    async with stage.open_thread(ScriptedModel([]), resume=thread.id) as resumed:
+        stage.check(
+            [(turn.id, turn.status) for turn in resumed.turns] == [(request.turn_id, "completed")],
+            "the file holds one turn, completed",
         )
 
 
@@ -125,6 +159,7 @@ SCENES = {
     "Approval: only a yes runs a command": approval,
     "Interrupt: the whole process tree ends, and no input is lost": interrupt,
     "Shutdown: the thread ends in order, and can be resumed": shutdown,
+    "Hand-over: a turn that awaits approval moves to another process": hand_over,
 }
 
 
@@ -149,12 +184,6 @@ async def _refuses_input(thread: Thread) -> bool:
     except InternalAgentDied:
         return True
     return False
-
-
-def _user_texts(history: Iterable[items.ResponseItem]) -> list[str]:
-    return [
-        item.text for item in history if isinstance(item, items.Message) and item.role == "user"
-    ]
 
 
 def _exists(pid: str) -> bool:

@@ -1,0 +1,130 @@
+"""`codex-trio threads`: looking at stored threads claims none of them."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from .. import CodexError, Engine, ThreadInfo, inputs, items, open_engine, to_json, turns
+from .escaping import one_line, shortened
+from .output import Output, columns
+from .recovery import prompt_of
+from .status import COMPLETED
+from .storage import Store, name_of
+
+_PAGE = 1000
+_MARGIN = 9
+
+
+async def list_threads(store: Store, limit: int, *, as_json: bool) -> int:
+    output = Output()
+    async with open_engine(store=store) as engine:
+        page = await engine.list_threads(limit=min(limit, _PAGE))
+        found = list(page.threads)
+        while page.cursor is not None and len(found) < limit:
+            rest = min(limit - len(found), _PAGE)
+            page = await engine.list_threads(cursor=page.cursor, limit=rest)
+            found += page.threads
+        rows = [await _summary(engine, info) for info in found]
+    if as_json:
+        output.write_json(rows)
+    elif rows:
+        output.write_lines(columns([("ID", "UPDATED", "TURNS", "STATE", ""), *map(_cells, rows)]))
+    else:
+        output.stderr.write(f"There are no threads in {name_of(store)}.\n")
+    if page.cursor is not None:
+        output.stderr.write("There are more; raise --limit to see them.\n")
+    await output.flush()
+    return COMPLETED
+
+
+async def show_thread(store: Store, id: str, *, as_json: bool) -> int:
+    output = Output()
+    async with open_engine(store=store) as engine:
+        thread = await engine.read_thread(id)
+    if as_json:
+        output.write_json(thread)
+    else:
+        settings, tokens = thread.settings, thread.usage.total_tokens
+        lines = [one_line(f"Thread {id}: {settings.model} in {settings.cwd}, {tokens:,} tokens")]
+        for number, turn in enumerate(thread.turns, 1):
+            lines += ["", f"Turn {number}, {_time(turn.started_at_ms)}, {_state(turn)}"]
+            for label, text in _parts(turn):
+                lines += _labelled(label, text)
+        for request in thread.requests:
+            lines += _labelled("asks", getattr(request, "command", [request.tag])[-1])
+        output.write_lines(lines)
+    await output.flush()
+    return COMPLETED
+
+
+async def delete_thread(store: Store, id: str, *, as_json: bool) -> int:
+    output = Output()
+    async with open_engine(store=store) as engine:
+        await engine.delete_thread(id)
+    if as_json:
+        output.write_json({"deleted": id})
+    else:
+        output.write_lines([f"Deleted {id}."])
+    await output.flush()
+    return COMPLETED
+
+
+async def _summary(engine: Engine, info: ThreadInfo) -> dict[str, Any]:
+    row = json.loads(to_json(info)) | {"owner": info.owner}
+    try:
+        all_turns = (await engine.read_thread(info.id)).turns
+    except CodexError as error:  # One damaged thread must not hide the others.
+        return dict(row, state="unreadable", turns=None, prompt=None, error=str(error))
+    state = "open" if info.owner else _state(all_turns[-1]) if all_turns else "empty"
+    prompt = prompt_of(all_turns[0]) if all_turns else None
+    return dict(row, state=state, turns=len(all_turns), prompt=prompt, error=None)
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    count = "" if row["error"] else str(row["turns"])
+    about = one_line(row["error"]) if row["error"] else shortened(row["prompt"] or "")
+    return row["id"], _time(row["updated_at_ms"]), count, row["state"], about
+
+
+def _state(turn: turns.Turn) -> str:
+    return "unfinished" if turn.status == "in_progress" else turn.status
+
+
+def _time(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000):%Y-%m-%d %H:%M}"
+
+
+def _parts(turn: turns.Turn) -> Iterator[tuple[str, str]]:
+    for item in turn.items:
+        match item:
+            case turns.UserMessageItem():
+                yield "you", item.text
+            case turns.MailItem(mail=mail):
+                yield "mail", f"{mail.author}: {mail.content}"
+            case turns.AgentMessageItem():
+                yield "model", f"{item.text} (cut short)" if item.partial else item.text
+            case turns.ToolCallItem():
+                yield "call", f"{item.tool} {item.arguments} ({item.status.replace('_', ' ')})"
+                if item.output:
+                    yield "output", _text_of(item.output)
+            case turns.CompactionItem():
+                yield "compact", "History was replaced by a summary."
+    for unseen in (*turn.pending, *turn.undelivered):
+        if isinstance(unseen, inputs.UserInput):
+            yield "unseen", unseen.text
+    if turn.error:
+        yield "error", turn.error.message
+
+
+def _text_of(output: items.ToolOutput) -> str:
+    if isinstance(output, str):
+        return output
+    return "\n".join(getattr(part, "text", f"({part.tag})") for part in output)
+
+
+def _labelled(label: str, text: str) -> Iterator[str]:
+    """Each line has a margin, so that no stored text can pass for another speaker's."""
+    for line in text.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+        yield f"{label:>{_MARGIN}} │ {line}"
+        label = ""
