@@ -28,7 +28,7 @@ class Doubt:
         """Whether a refusal may still come after this action."""
         if action.kind == "error":
             return action.id == self._op.id and self._op.slot is True
-        return action.kind in ("flush_began", "flush_ended")
+        return action.kind in ("flush_began", "flush_ended") or action[:2] == ("warning", "")
 
     def settle(
         self, states: list[State], action: Action, *, ops_known: bool, has_past: bool
@@ -64,6 +64,8 @@ class Doubt:
         match action.value:
             case ("LimitExceeded" | "StoreError",):
                 return isinstance(self._source, ops.TurnInput | ops.InterAgentCommunication)
+            case ("RollbackFailed",):
+                return self._op.kind == "rollback"
             case ("plan_mode",):
                 return self._may_be_in_plan_mode()
             case ("UnsupportedOperation",):

@@ -8,10 +8,10 @@ from ..protocol import ops
 from ..protocol.trace import Dispatched, Emitted, TraceEntry
 from .doubt import Doubt
 from .errors import Place, Violation
-from .infer import Unseen, advance, after_crash, distinct, explain, with_unseen
+from .infer import Unseen, advance, after_crash, distinct, explain, with_release, with_unseen
 from .ledger import Ledger
 from .liveness import insist_on_rest, may_be_waiting
-from .model.state import Action, Disk, Forbidden, Input, Op, State, Stored
+from .model.state import DIED, Action, Disk, Forbidden, Input, Op, State, Stored
 from .observe import observe
 from .settings_watch import SettingsWatch
 
@@ -70,7 +70,8 @@ class Follower:
                 return
             action = noticed
         elif kind == "reply":
-            if action.id in self._answered:
+            # A recovery that dies in the queue has the id of an earlier submission (RECOVER-1).
+            if action.id in self._answered and action.value != DIED:
                 raise Forbidden("QUEUE-5", "one reply to each submission")
             self._answered.add(action.id)
         elif kind == "model_ended":
@@ -153,6 +154,8 @@ class Follower:
 
     def _advance(self, place: Place, action: Action, scheduled: str | None) -> None:
         before = self.states
+        if (op := before[0].waiting) and (op.kind, op.id) == ("suspend", action.id):
+            before = with_release(before)
         if self._terms.unseen:
             before = with_unseen(before, self._terms.unseen)
         if len(before) == 1 and not self._has_past and not self._terms.unseen:

@@ -36,7 +36,7 @@ class Watcher(NamedTuple):
             case "schedule":
                 _check("CLOSE-1", not self.closing)
                 return self._replace(sent=self.sent | {id})
-            case "close" | "release":
+            case "close" | "hand_over":
                 return self._replace(closing=True)
             case "started":
                 _check("G1", self.running is None)

@@ -9,6 +9,7 @@ from .model.state import DIED, Action, Forbidden, Move, State
 from .model.store import survivors
 
 _OUTCOMES = ("completed", "continued", "retrying", "failed", "cut_short", "cancelled")
+_CAUSES = (Action("release"), Action("close", "", "host"))
 _HINTED = frozenset({"hook", "ended", "shutdown_complete"})
 
 
@@ -28,7 +29,7 @@ def explain(state: State, action: Action, scheduled: str | None = None) -> Move:
         return _after_finish(state, action) if action.kind in _HINTED else step(state, action)
     except Forbidden:
         if _may_be_teardown(action):
-            for cause in (Action("release"), Action("close", "", "host")):
+            for cause in _CAUSES:
                 with suppress(Forbidden):
                     return _after_teardown(state, cause, action)
         raise
@@ -39,20 +40,28 @@ def _is_for_new_turn(action: Action, turn_id: str) -> bool:
 
 
 def _after_finish(state: State, action: Action) -> Move:
-    turn = state.turn
-    if turn is None or turn.phase == "ending":
-        return step(state, action)
-    if turn.stop == "suspended":
-        finished = action.kind == "shutdown_complete" or action.value == "on_thread_stop"
-    elif action.kind == "ended":
-        finished = action.id == turn.id and action.value.reason in ("completed", "failed")
+    turn, op = state.turn, state.waiting
+    if action.kind == "shutdown_complete" or action.value == "on_thread_stop":
+        unseen = Action("hand_over") if op and op.kind == "suspend" else None
+    elif turn is None or turn.phase == "ending" or turn.id != action.id:
+        unseen = None
     else:
-        finished = action.value == "on_turn_stop"
-    if not finished:
+        completes = action.kind == "ended" and action.value.reason in ("completed", "failed")
+        unseen = Action("finish", turn.id) if completes or action.value == "on_turn_stop" else None
+    if unseen is None:
         return step(state, action)
-    state, rules = step(state, Action("finish", turn.id))
+    state, rules = step(state, unseen)
     state, more = step(state, action)
     return state, rules + more
+
+
+def with_release(states: Sequence[State]) -> list[State]:
+    """A suspension that fails does not say whether it had taken its turn."""
+    released = []
+    for state in states:
+        with suppress(Forbidden):
+            released.append(step(state, Action("release"))[0])
+    return [*released, *states]
 
 
 def _may_be_teardown(action: Action) -> bool:
@@ -66,6 +75,8 @@ def _may_be_teardown(action: Action) -> bool:
 
 def _after_teardown(state: State, cause: Action, action: Action) -> Move:
     state, rules = step(state, cause)
+    if cause.kind == "release" and action.value == DIED:
+        state = step(state, Action("close", "", "host"))[0]
     turn, disk = state.turn, state.disk
     if turn and turn.stop and not turn.calls and not disk.dirty:
         # Teardown began earlier than it shows, so the latest flush may have been the turn's last.

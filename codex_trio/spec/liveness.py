@@ -16,6 +16,8 @@ def insist_on_rest(state: State) -> None:
         forbid(state, "G9", "a Warning about the failed flush")
     turn = state.turn
     if turn is None:
+        if state.waiting:
+            raise Forbidden("SUSPEND-6", "the suspension to succeed or fail")
         return
     if turn.stop or turn.phase == "ending" or state.waiting:
         raise Forbidden("TASK-12", f"turn {turn.id!r} to end")
@@ -30,6 +32,8 @@ def insist_on_rest(state: State) -> None:
 def may_be_waiting(state: State, *, backing_off: bool) -> bool:
     """Whether a flush, a service, a tool or a retry could be using up the time that it has."""
     if state.phase != "open" or state.disk.flushing is not None:
+        return True
+    if state.waiting and state.waiting.kind == "suspend":
         return True
     if state.loop or state.turn is None:
         return any(duty.action.value is ANY for duty in state.loop)

@@ -35,6 +35,8 @@ def thread_moves(state: State, new_turn_id: str) -> Iterator[Action]:
         yield Action("dispatch", state.queue[0].id, state.queue[0])
     if state.wake:
         yield Action("schedule", new_turn_id)
+    if state.waiting and state.waiting.kind == "suspend":
+        yield from (Action("release"), Action("hand_over"))
     if state.turn and state.turn.phase != "opening":
         yield from _turn_moves(state, state.turn)
     for turn_id, call_id in state.stragglers:
@@ -55,8 +57,6 @@ def _turn_moves(state: State, turn: Turn) -> Iterator[Action]:
         yield Action("ended", turn.id, Ending(reason, turn.pending, bool(state.stragglers)))
     if turn.phase == "ending":
         return
-    if state.waiting and state.waiting.kind == "suspend":
-        yield Action("release", turn.id)
     if turn.report:
         yield Action("hook", turn.id, "on_turn_error")
         yield Action("error", turn.id)

@@ -30,7 +30,7 @@ CHECKED_RULES = _ids(
     REVIEW=(2,),
     SHELL=(1, 2),
     ROLLBACK=(1, 4, 8),
-    SUSPEND=(2, 3, 4, 5, 8, 9),
+    SUSPEND=(2, 3, 4, 5, 6, 8, 9),
     RECOVER=(1, 2, 4, 6),
 )
 
@@ -41,12 +41,18 @@ OTHER_RULES = _ids(
     ROUTE=(10, 18, 19, 20),
     SETTINGS=(8, 13),
     TASK=(4, 10, 11),
+    TURN=(15,),
     WAIT=(7, 9, 10, 17, 18),
     MAIL=(14, 15, 16),
     EVENT=(1, 2, 3, 4, 6, 7, 8, 10, 11, 12, 13),
-    CLOSE=(3, 11),
+    CLOSE=(3, 11, 13),
     HOOK=(1,),
     TRACE=range(1, 7),
+    COMPACT=range(2, 7),
+    ROLLBACK=(2, 3, 5, 6, 7, 11, 12, 13, 14, 15),
+    SUSPEND=(10, 12),
+    RECOVER=(3,),
+    MISC=(4, 5, 9, 10),
 )
 
 #: The model knows these, but no trace shows a submission before its dispatch, or two owners.

@@ -4,7 +4,7 @@ import contextlib
 
 import trio
 
-from codex_trio import HandleClosed, InternalAgentDied, events, open_engine, tool
+from codex_trio import CodexError, HandleClosed, events, open_engine, tool
 from codex_trio.protocol import trace
 from codex_trio.testing import ScriptedModel, call, cut, error, pause, say
 from codex_trio.testing.scheduling import Run, portfolio
@@ -72,7 +72,7 @@ class Race:
             messages = [e.event.msg for e in self.entries if isinstance(e, trace.Emitted)]
             request = next((m.id for m in messages if isinstance(m, events.Request)), "none")
             op = step.op(self.thread.turns[0].id if self.thread.turns else "none", request)
-            with contextlib.suppress(InternalAgentDied, HandleClosed):
+            with contextlib.suppress(CodexError, HandleClosed):
                 if step.verb == "wait":
                     while not self.holds(step.argument):
                         await self.changed.wait()

@@ -1,4 +1,4 @@
-"""The verifier on Ops that the engine lacks, with traces that are finished by hand."""
+"""The verifier on hand-overs, replacements and crashes, with traces that are finished by hand."""
 
 import pytest
 
@@ -60,7 +60,7 @@ def handed_over(recover=None):
             trace.Replied("t", "s", {"type": "suspended", "turn_id": turn_id}),
             trace.Closed("t", ThreadEnd("shutdown")),
             *reopening(entries),
-            dispatched(recover or turn_id, ops.RecoverTurn()),
+            dispatched(recover or turn_id, ops.RecoverTurn(recover or turn_id)),
             trace.Replied("t", recover or turn_id, {"type": "started", "turn_id": turn_id}),
             *answering(turn_id),
         ]

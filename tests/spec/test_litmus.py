@@ -9,19 +9,13 @@ from codex_trio.spec.litmus import allowed_outcomes, builtin, export, outcome_of
 from .racing import race
 
 TESTS = builtin()
-NOT_IN_THE_ENGINE = {"suspend_turn_and_shutdown", "recover_turn", "thread_rollback", "compact"}
-RUNNABLE = [name for name, test in TESTS.items() if not test.ops & NOT_IN_THE_ENGINE]
 
 
 def turns(name):
     return {" / ".join(outcome["turns"]) for outcome in allowed_outcomes(TESTS[name])}
 
 
-def test_at_least_twenty_run_on_the_engine():
-    assert len(RUNNABLE) >= 20
-
-
-@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize("name", TESTS)
 def test_the_engine_reaches_only_allowed_outcomes(name):
     allowed = allowed_outcomes(TESTS[name])
     for seed in range(8):

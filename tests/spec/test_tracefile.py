@@ -51,7 +51,7 @@ async def test_the_writer_is_a_trace_callback(tmp_path):
         writer = TraceWriter(file, ops=["turn_input"])
         async with open_thread(model=ScriptedModel([say("Hi.")]), trace=writer) as thread:
             await thread.run("Hello")
-            await thread.submit(ops.Compact())
+            await thread.submit(ops.RefreshMcpServers())
     result = json.loads(json.dumps(verdict(path.read_bytes())))
     assert (result["ok"], result["violation"]) == (True, None)
     assert result["exercised"]["G1"] == 1

@@ -49,6 +49,9 @@ class Disk:
             raise ThreadNotFound(thread_id)
         return self, tuple(self.records)
 
+    async def read(self, thread_id):
+        return (await self.claim(thread_id))[1]
+
     async def append(self, records):
         await self.world.dawdle()
         if self.world.fault():
@@ -58,7 +61,7 @@ class Disk:
         self.records += records
         self.on_their_way = ()
 
-    async def release(self):
+    async def release(self, *, adoptable=False):
         await trio.lowlevel.checkpoint()
 
     def lose_power(self):
@@ -156,6 +159,9 @@ class World:
                 ops.InterAgentCommunication(Mail("a", "b", text, trigger_turn=True)),
                 ops.ThreadSettings(patch),
                 ops.UserInputAnswer(turn_id, ops.UserAnswers()),
+                pick([ops.Compact(), ops.ThreadRollback(pick([0, 1, 2]))]),
+                pick([ops.SuspendTurnAndShutdown(), ops.RecoverTurn(turn_id)]),
+                ops.RecoverTurn(turn_id),
                 pick([ops.RefreshMcpServers(), ops.UnknownOp("new", {}), ops.Shutdown()]),
             ]
         )

@@ -10,6 +10,9 @@ from ..observe import observe
 #: For example, {"replies": ["steer b: steered turn 1"], "turns": ["completed; saw a, b"]}.
 Outcome: TypeAlias = dict[str, list[str]]
 
+#: The rules do not say what these Ops reply.
+_UNSPECIFIED = ("compact", "review", "rollback")
+
 
 class _Turn(NamedTuple):
     id: str
@@ -37,7 +40,7 @@ class Summary(NamedTuple):
                 return self._replace(first_model=self.first_model or value, closed=False)
             case "dispatch":
                 return self._replace(in_hand=_words(value))
-            case "reply" if value not in (OK, DIED):
+            case "reply" if value not in (OK, DIED) and self.in_hand not in _UNSPECIFIED:
                 repeats = sum(reply[:2] == (self.in_hand, value) for reply in self.replies)
                 return self._replace(replies=self.replies | {(self.in_hand, value, repeats)})
             case "started" if all(turn.id != id for turn in self.turns):

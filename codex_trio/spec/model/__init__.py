@@ -38,7 +38,8 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     # The thread, where no trace shows it
     "schedule": life.schedule,  # the new turn
     "finish": life.finish,  # turn
-    "release": thread.release,  # turn
+    "release": thread.release,
+    "hand_over": thread.hand_over,
     # The thread
     "configured": thread.configured,  # -, model
     "reply": submissions.reply,  # submission, Reply

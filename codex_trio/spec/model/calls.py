@@ -115,7 +115,8 @@ def call_closed(state: State, action: Action) -> Move:
     call, stragglers = _find(turn, id), state.stragglers
     if call is None:
         raise Forbidden("TURN-11", "one output for each call")
-    if status == "aborted" and not turn.stop and turn.phase != "halted":
+    outcome_unknown = turn.recovered and not turn.stop  # G7
+    if status == "aborted" and not (turn.stop or turn.phase == "halted" or outcome_unknown):
         raise Forbidden("TASK-3", f"call {id!r} to go on, since nothing stopped the turn")
     if call.stage == "running":
         if status != "aborted":
@@ -129,7 +130,7 @@ def call_closed(state: State, action: Action) -> Move:
     if any(request.call_id == id for request in turn.requests):
         forbid(state, "G5", f"the request of call {id!r} to be answered or withdrawn first")
     turn = turn._replace(calls=tuple(other for other in turn.calls if other is not call))
-    if status == "aborted":
+    if status == "aborted" and not outcome_unknown:
         turn = turn._replace(stopped=True)
     elif status == "failed" and call.stage == "waiting":
         turn = turn._replace(blocked=True)

@@ -14,7 +14,6 @@ from .state import (
     Left,
     Move,
     State,
-    Stored,
     Turn,
     forbid,
     has_trigger_mail,
@@ -34,22 +33,24 @@ def begin(
     input: Input | None = None,
     schema: Hashable = None,
 ) -> State:
-    """Fill the empty slot. A turn that a crash left open is closed first (G1)."""
-    life, left, receipts = state.life, state.left, state.receipts
-    earlier: tuple[Stored, ...] = ()
-    if left and not left.ended:
-        ending = ANY if "G3" in state.waived else Ending("interrupted", _reportable(left.pending))
-        life += (Duty("G1", Action("ended", left.id, ending), "G1" in state.waived),)
-        receipts = hand_back(receipts, left.pending)
-        earlier = (Stored(Left(left.id, (), left.schema, True), state.mailbox, receipts),)
-    life += hook_duty(state, "HOOK-3", "on_turn_start", id)
+    state = close_unfinished(state)
+    life = state.life + hook_duty(state, "HOOK-3", "on_turn_start", id)
     life += (Duty("TURN-1", Action("started", id, ANY)),)
     prompt = input is not None and input.kind == "user"
     turn = Turn(id, kind, state.model, schema, (input,) if input else (), "opening", prompt)
-    earlier += (Stored(Left(id, (), schema), state.mailbox, receipts),)
-    versions, flushing, _, failure, _ = state.disk
-    disk = Disk(versions + earlier, flushing, True, failure)
-    return state._replace(turn=turn, life=life, left=None, receipts=receipts, disk=disk)
+    state = record(state._replace(left=Left(*turn[:4])))  # It is recorded ahead of its input.
+    return state._replace(turn=turn, life=life, left=None)
+
+
+def close_unfinished(state: State) -> State:
+    """A turn that a crash or a suspension left open ends, with no hooks, before other work (G1)."""
+    left = state.left
+    if left is None or left.ended:
+        return state
+    ending = ANY if "G3" in state.waived else Ending("interrupted", _reportable(left.pending))
+    duty = Duty("G1", Action("ended", left.id, ending), "G1" in state.waived)
+    receipts, left = hand_back(state.receipts, left.pending), left._replace(pending=(), ended=True)
+    return record(state._replace(life=(*state.life, duty), left=left, receipts=receipts))
 
 
 def schedule(state: State, action: Action) -> Move:
@@ -67,7 +68,7 @@ def started(state: State, action: Action) -> Move:
     state, rules = fulfil(state, action)
     turn, rules = state.turn, (*rules, "TASK-1", "TASK-5")
     assert turn
-    plan = action.value if state.plan is None else state.plan
+    plan = action.value if state.plan is None and not turn.recovered else state.plan
     ending = turn.ending if state.waiting and not turn.stop else "unsaved"
     if not turn.prompt:
         turn = turn._replace(phase="between", due=bool(state.mailbox), ending=ending)
@@ -104,8 +105,6 @@ def working(state: State, action: Action) -> Turn:
 def finish(state: State, action: Action) -> Move:
     """The last look at waiting input, and closing the turn to steers, as one step (G3)."""
     turn = working(state, action)
-    if turn.stop == "suspended":
-        return _hand_over(state, turn)
     if turn.stop:
         raise Forbidden("TASK-3", f"turn {turn.id!r} to be aborted")
     insist_on_quiet(turn)
@@ -137,7 +136,7 @@ def ended(state: State, action: Action) -> Move:
     """The terminal event. The slot empties with it (G1)."""
     turn = state.turn
     if turn is None:
-        raise Forbidden("TASK-12", "one terminal event for each turn, and none is running")
+        return fulfil(state, action)
     if turn.id != action.id:
         state, rules = fulfil(state, action)
         _insist_on_flush(state, turn)
@@ -225,10 +224,3 @@ def _vacated(state: State) -> State:
     if op.kind == "start_or_steer":
         return begin(state._replace(wake=False), op.id, "regular", op.input, op.schema)
     return state
-
-
-def _hand_over(state: State, turn: Turn) -> Move:
-    if turn.phase == "streaming" or any(call.stage == "running" for call in turn.calls):
-        forbid(state, "G2", "the model request and every tool to be over first")
-    state = state._replace(turn=None, left=Left(turn.id, turn.pending, turn.schema))
-    return last_duties(state, state.waiting), ("SUSPEND-4", "SUSPEND-5")

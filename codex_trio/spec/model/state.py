@@ -105,11 +105,13 @@ class Turn(NamedTuple):
 
 
 class Left(NamedTuple):
-    """The last turn, if it can be recovered."""
+    """The last turn, if it is unfinished or was interrupted."""
 
     id: str
+    kind: str
+    model: str
+    schema: Hashable
     pending: tuple[Input, ...] = ()
-    schema: Hashable = None
     ended: bool = False
 
 
@@ -144,6 +146,7 @@ class State(NamedTuple):
     left: Left | None = None
     mailbox: tuple[Input, ...] = ()
     wake: bool = False  # The mail scheduler is about to start a turn.
+    stranded: bool = False  # A suspension failed after it had taken the turn.
     model: str = ""
     plan: bool | None = None  # None until a trace shows it.
     receipts: Ledger = Ledger()  # For each client id: its content and its first answer.

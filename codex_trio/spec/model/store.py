@@ -7,14 +7,14 @@ from .state import Action, Disk, Forbidden, Input, Left, Move, Saving, State, St
 
 def stored(state: State) -> Stored:
     turn = state.turn
-    left = Left(turn.id, turn.pending, turn.schema) if turn else state.left
+    left = Left(*turn[:5]) if turn else state.left
     return Stored(left, state.mailbox, state.receipts)
 
 
-def record(state: State, *earlier: Stored) -> State:
-    """Append the records that lead to this state, by way of the `earlier` versions."""
+def record(state: State) -> State:
+    """Append the records that lead to this state."""
     versions, flushing, _, failure, _ = state.disk
-    return state._replace(disk=Disk((*versions, *earlier, stored(state)), flushing, True, failure))
+    return state._replace(disk=Disk((*versions, stored(state)), flushing, True, failure))
 
 
 def hand_back(receipts: Ledger, inputs: tuple[Input, ...]) -> Ledger:
@@ -27,7 +27,7 @@ def hand_back(receipts: Ledger, inputs: tuple[Input, ...]) -> Ledger:
 
 def stored_after(state: State, turn: Turn) -> Stored:
     """What is stored once the turn has its terminal record."""
-    left = Left(turn.id, (), turn.schema, True) if turn.stop == "interrupted" else None
+    left = Left(*turn[:4], ended=True) if turn.stop == "interrupted" else None
     return Stored(left, state.mailbox, hand_back(state.receipts, turn.pending))
 
 

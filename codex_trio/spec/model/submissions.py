@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from .calls import answer
 from .duties import fulfil, insist, reply_duty, try_fulfil
-from .life import begin
+from .life import begin, close_unfinished
 from .state import (
     ANY,
     DIED,
@@ -23,7 +23,7 @@ from .state import (
     has_trigger_mail,
 )
 from .store import record
-from .thread import stop, tear_down
+from .thread import fail_suspension, stop, tear_down
 
 
 def submit(state: State, action: Action) -> Move:
@@ -51,25 +51,26 @@ def dispatch(state: State, action: Action) -> Move:
         forbid(state, "G1", f"dispatch to wait until turn {turn.id!r} has ended")
     if state.queue or state.loop:
         state = state._replace(queue=state.queue[1:], loop=())
-    state, rules = (
-        _refuse(state, op, "QUEUE-9", op.refusal) if op.refusal else _OPS[op.kind](state, op)
-    )
+    if state.stranded and op.kind not in ("suspend", "shutdown", "unknown"):
+        return _refuse(state, op, "SUSPEND-6", ("HandingOver",))
+    if op.refusal:
+        return _refuse(state, op, "QUEUE-9", op.refusal)
+    state, rules = _OPS[op.kind](state, op)
     return state, ("QUEUE-2", "QUEUE-3", *rules) if turn else ("QUEUE-2", *rules)
 
 
 def reply(state: State, action: Action) -> Move:
     if move := try_fulfil(state, action):
         return move
-    op, turn = state.waiting, state.turn
+    op = state.waiting
     if action.value == DIED and state.phase != "open":  # Teardown may cut any handler short.
         loop = tuple(duty for duty in state.loop if duty.action.id != action.id)
         waiting = op._replace(slot=False) if op and op.id == action.id else op
         return state._replace(loop=loop, waiting=waiting), ("QUEUE-8", "G4")
-    if op and op.id == action.id and turn:
-        refused = action.value in (("Fatal",), ("has_live_descendants",))
-        if op.kind == "suspend" and refused and not turn.stop:
-            return state._replace(waiting=None), ("SUSPEND-2", "SUSPEND-3")
-        raise Forbidden("TASK-2", f"turn {turn.id!r} to end before the reply")
+    if op and op.id == action.id:
+        if op.kind == "suspend" and action.value in (("Fatal",), ("has_live_descendants",)):
+            return fail_suspension(state)
+        raise Forbidden("TASK-2", "the turn to end before the reply")
     return fulfil(state, action)
 
 
@@ -225,12 +226,14 @@ def _rollback(state: State, op: Op) -> Move:
         loop = (Duty("ROLLBACK-1", Action("complaint", op.id)), *reply_duty(op, "ROLLBACK-1", ANY))
         return state._replace(loop=loop), ("ROLLBACK-8",)
     loop = (Duty("ROLLBACK-4", Action("rolled_back", op.id)), *reply_duty(op, "ROLLBACK-4", ANY))
-    return record(state._replace(left=None, loop=loop)), ("ROLLBACK-1",)
+    return record(close_unfinished(state)._replace(left=None, loop=loop)), ("ROLLBACK-1",)
 
 
 def _suspend(state: State, op: Op) -> Move:
     """The turn goes on until the first flush is over: see `thread.release`."""
     turn = state.turn
+    if state.stranded:
+        return state._replace(waiting=op), ("SUSPEND-6",)
     if turn is None or turn.kind in ("review", "compact"):
         why = ("unsupported_task",) if turn else ("not_active",)
         return state._replace(loop=reply_duty(op, "SUSPEND-8", why)), ("SUSPEND-2", "SUSPEND-8")
@@ -240,15 +243,16 @@ def _suspend(state: State, op: Op) -> Move:
 
 
 def _recover(state: State, op: Op) -> Move:
-    """The turn keeps its id, its pending input and its schema (G7)."""
+    """The turn keeps its id, its pending input, its settings and its schema (G7)."""
     left = state.left
-    if left is None or left.id != op.id:
+    if left is None or left[:2] != (op.id, "regular"):
         if "G7" not in state.waived:
             return _refuse(state, op, "G7", INVALID)
         return _start(state, op, "RECOVER-1")
     begun = begin(_apply(state, op)._replace(left=None), op.id, "regular", None, left.schema)
     assert begun.turn
-    turn = begun.turn._replace(pending=left.pending, recovered=True)
+    model = (op.patch and op.patch.model) or left.model
+    turn = begun.turn._replace(model=model, pending=left.pending, recovered=True)
     state = _accept(begun._replace(disk=state.disk), op, ("started", op.id), turn)
     return state, ("RECOVER-1", "RECOVER-2", "RECOVER-4", "G7")
 

@@ -8,10 +8,12 @@ from .state import (
     Disk,
     Duty,
     Forbidden,
+    Left,
     Move,
     Op,
     State,
     Stored,
+    Turn,
     forbid,
 )
 
@@ -59,6 +61,8 @@ def close(state: State, action: Action) -> Move:
 
 
 def tear_down(state: State, shutdown: Op | None) -> State:
+    if state.waiting and state.stranded:  # The retry of a suspension goes on.
+        return _close_queue(state)
     if state.waiting and not state.turn:  # A suspension that has no turn to take now.
         state = state._replace(queue=(state.waiting, *state.queue))
     state = _close_queue(state)
@@ -92,7 +96,37 @@ def release(state: State, action: Action) -> Move:
         raise Forbidden("SUSPEND-9", "a running turn to suspend")
     if turn.ending != "saved" and "flush" not in state.waived:
         raise Forbidden("SUSPEND-3", "a flush before the turn is cancelled")
-    return stop(_close_queue(state), "suspended", op), ("SUSPEND-3",)
+    return stop(state, "suspended", op), ("SUSPEND-3",)
+
+
+def hand_over(state: State, action: Action) -> Move:
+    """The suspension succeeds. Its turn is left as it is, with no terminal event."""
+    turn, op = state.turn, state.waiting
+    if op is None or not (turn.stop == "suspended" if turn else state.stranded):
+        raise Forbidden("SUSPEND-4", "the turn to be cancelled first")
+    if turn:
+        insist(state.life)
+        if _still_running(turn):
+            forbid(state, "G2", "the model request and every tool to be over first")
+        state = state._replace(turn=None, left=Left(*turn[:5]))
+    return last_duties(_close_queue(state), op), ("SUSPEND-4", "SUSPEND-5")
+
+
+def fail_suspension(state: State) -> Move:
+    """Before it has taken the turn, that changes nothing. Afterwards no new work is taken."""
+    state, turn = state._replace(waiting=None), state.turn
+    if turn and turn.stop != "suspended":
+        return state, ("SUSPEND-2", "SUSPEND-3")
+    if turn:
+        stragglers = state.stragglers + _still_running(turn)
+        state = state._replace(turn=None, left=Left(*turn[:5]), stragglers=stragglers)
+    state = state._replace(stranded=True)
+    return (state if state.phase == "open" else last_duties(state, None)), ("SUSPEND-6",)
+
+
+def _still_running(turn: Turn) -> tuple[tuple[str, str | None], ...]:
+    tools = tuple((turn.id, call.id) for call in turn.calls if call.stage == "running")
+    return (*tools, (turn.id, None)) if turn.phase == "streaming" else tools
 
 
 def shutdown_complete(state: State, action: Action) -> Move:
