@@ -18,6 +18,7 @@ from ...spec import Verifier
 from ..scheduling import Run, Task
 from ..scheduling.errors import leaves
 from .faults import FAULTS, Faults, SimSystem
+from .latecomers import Latecomers
 from .monitors import Monitors
 from .store import SimStore
 from .worker import Worker
@@ -58,6 +59,7 @@ class Sim:
         self.reached: dict[str, bool] = {}
         self.workers: list[Worker] = []
         self._races = 0
+        self._latecomers = Latecomers(run)
         self._crashes = 0
         self._joins: list[trio.CancelScope] = []
         self._failure: BaseException | None = None
@@ -109,20 +111,27 @@ class Sim:
     async def race(self, *sides: Callable[[], object]) -> list[Any]:
         """Run plain or async functions at once. Returns each one's value, or its exception.
 
-        A failed assertion is raised instead. A side that a crash leaves waiting gives `Crashed()`.
+        A side may start at any point of the others' work, up to 5 virtual seconds late. A failed
+        assertion is raised, not returned. A side that a crash leaves waiting gives `Crashed()`.
         """
         __tracebackhide__ = True
         for side in sides:
             if not callable(side):
                 raise TypeError(f"race takes functions, such as `lambda: f(x)`, not {side!r}")
+        self._races += 1
+        suffix = f" of race {self._races}" if self._races > 1 else ""
+        names = [f"side {n + 1}{suffix}" for n in range(len(sides))]
+        signals = [self._latecomers.start_signal(name) for name in names]
         results: list[Any] = [Crashed()] * len(sides)
         scopes = [trio.CancelScope() for _ in sides]
-        all_over, running = trio.Event(), set(range(len(sides)))
+        over = [trio.Event() for _ in sides]
         earlier_crashes = self._crashes
 
         async def run_side(index: int) -> None:
             __tracebackhide__ = True
             with scopes[index]:
+                if (signal := signals[index]) is not None:
+                    await signal.wait()
                 try:
                     result = sides[index]()
                     results[index] = await result if inspect.isawaitable(result) else result
@@ -131,9 +140,7 @@ class Sim:
                         raise
                     self.run.note(f"gives {error!r}")
                     results[index] = error
-            running.remove(index)
-            if not running:
-                all_over.set()
+            over[index].set()
 
         async def join() -> None:
             __tracebackhide__ = True
@@ -141,14 +148,13 @@ class Sim:
                 self._joins.append(patience)
                 if self._crashes > earlier_crashes:
                     patience.relative_deadline = _SECONDS_TO_GIVE_UP
-                await (all_over.wait() if running else trio.lowlevel.checkpoint())
-            for index in running:
-                self.run.freeze(tasks[index])
+                for event in over:
+                    await event.wait()
+            for task in tasks:
+                self.run.freeze(task)
 
-        self._races += 1
-        suffix = f" of race {self._races}" if self._races > 1 else ""
         # Not in a nursery, which could never be left while a side waits on a dead engine.
-        tasks = [self.run.spawn(run_side, n, name=f"side {n + 1}{suffix}") for n in sorted(running)]
+        tasks = [self.run.spawn(run_side, n, name=name) for n, name in enumerate(names)]
         try:
             await join()
         except trio.Cancelled:
@@ -185,6 +191,7 @@ class Sim:
 
     def step(self) -> bool:
         """Run one task to its next checkpoint, and raise if a rule is broken. False if none can."""
+        self._latecomers.before_step()
         has_stepped = self.run.step() is not None
         if self._failure is not None:
             raise self._failure
