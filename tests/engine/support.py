@@ -77,6 +77,15 @@ async def begin(thread, hold, input="First"):
     return started.turn_id
 
 
+async def left_by_a_crash(stored):
+    """A new store with these records, as a worker that died after writing them would leave it."""
+    store = MemoryStore()
+    rollout = await store.create(stored[0].thread_id)
+    await rollout.append(stored)
+    await rollout.release(adoptable=True)
+    return store
+
+
 class Terminals:
     """A service for `CleanBackgroundTerminals`, which awaits `action` as it handles each one."""
 

@@ -102,9 +102,8 @@ async def test_shutdown_complete_comes_last():
     assert isinstance((await store.read(thread.id))[-1], records.TurnEnded)
 
 
-@pytest.mark.parametrize(
-    ("valve", "fault"), [("appends", "fail"), ("appends", "hold"), ("releases", "fail")]
-)
+@pytest.mark.parametrize("valve", ["appends", "releases"])
+@pytest.mark.parametrize("fault", ["fail", "hold"])
 @pytest.mark.parametrize(
     ("end", "reported"), [(shut_down, ["Error", "ShutdownComplete"]), (close_last_handle, [])]
 )

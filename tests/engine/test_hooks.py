@@ -12,6 +12,7 @@ from codex_trio import (
     TurnNotCompleted,
     events,
     items,
+    open_engine,
     open_thread,
     ops,
 )
@@ -19,7 +20,7 @@ from codex_trio.protocol import trace
 from codex_trio.stores import MemoryStore
 from codex_trio.testing import ScriptedModel, error, pause, say
 
-from .support import Recorder, Trace, expect, only
+from .support import Recorder, Trace, expect, left_by_a_crash, only
 from .test_closing import linger
 from .test_services import fail, hang
 
@@ -120,6 +121,22 @@ async def test_a_resumed_thread_has_its_history_before_its_hooks():
         assert resumed.history == (*thread.history, note)
 
 
+async def test_what_a_hook_injects_after_a_crash_reaches_the_model():
+    """HOOK-2, TURN-16: it is not handed back with the unfinished turn."""
+    store, note = MemoryStore(), items.Message.of("developer", "Welcome back.")
+    async with open_thread(model=ScriptedModel([pause()]), store=store) as thread:
+        await thread.start_or_steer("Hello")
+        store = await left_by_a_crash(await store.read(thread.id))
+
+    async def greet(thread):
+        thread.inject(note)
+
+    model, hooks = ScriptedModel([say("Hi.")]), [Recorder(on_thread_resume=greet)]
+    async with open_thread(model=model, store=store, resume=thread.id, extensions=hooks) as thread:
+        await thread.run("Again")
+    assert note in model.requests[0].input
+
+
 async def test_a_thread_with_trigger_mail_is_not_idle():
     """HOOK-5: `on_thread_idle` waits for the mail's turn to end."""
     hooks, held = Recorder(), pause()
@@ -183,6 +200,21 @@ async def test_a_hook_that_waits_for_its_thread_gets_an_error_at_once(hook, mock
     async with open_thread(model=model, extensions=extensions) as thread:
         await reach_every_hook(thread, held)
     assert refusals[:4] == ["run", "shutdown", "wait_closed", "interrupt"]
+
+
+async def test_a_start_hook_that_resumes_its_own_thread_gets_an_error_at_once(autojump_clock):
+    """G4: rather than waiting out the hook's deadline."""
+    refused = []
+
+    async def resume(thread):
+        with pytest.raises(ReentrantCall):
+            await engine.resume_thread(thread.id)
+        refused.append(thread.id)
+
+    hooks = [Recorder(on_thread_start=resume)]
+    async with open_engine(model=ScriptedModel([]), extensions=hooks) as engine:
+        thread = await engine.start_thread()
+    assert refused == [thread.id]
 
 
 async def test_a_hook_can_submit_to_its_thread():

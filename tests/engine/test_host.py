@@ -1,5 +1,6 @@
 """The host is safe: its exceptions, its cancellations, its tasks and Ctrl-C."""
 
+import asyncio
 import gc
 import signal
 import subprocess
@@ -143,6 +144,26 @@ async def test_the_end_of_a_thread_cancels_no_task_of_the_host():
         assert trio.current_effective_deadline() == float("inf")
 
 
+@pytest.mark.parametrize("raised", [SystemExit(2), asyncio.CancelledError()], ids=repr)
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_no_exception_of_a_tool_ends_the_host(raised, is_async):
+    """G12, G13: argparse exits on the model's bad arguments; `asyncio.run` can be cancelled."""
+
+    def plain() -> None:
+        raise raised
+
+    async def awaitable() -> None:
+        raise raised
+
+    function = awaitable if is_async else plain
+    model = ScriptedModel([call(function.__name__), say("Sorry.")])
+    try:
+        async with open_thread(model=model, tools=[tool(function)]) as thread:
+            assert (await thread.run("Go")).text == "Sorry."
+    except type(raised):
+        pytest.fail("the exception reached the host")
+
+
 async def test_an_engine_keeps_nothing_of_a_closed_thread():
     """G10: no task, and no reference to the host's objects."""
 
@@ -207,7 +228,7 @@ class Report(Extension):
         print("stopped")
 
 async def main():
-    model = ScriptedModel([call("work")])
+    model = ScriptedModel(lambda _: spin_if("model") or call("work"))
     try:
         async with open_thread(model=model, tools=[work], extensions=[Report()]) as thread:
             await thread.start_or_steer("Work")
@@ -223,12 +244,13 @@ trio.run(main)
 """
 
 
-@pytest.mark.parametrize("place", ["host", "tool", "hook", "idle"])
+@pytest.mark.parametrize("place", ["host", "model", "tool", "hook", "idle"])
 def test_ctrl_c_is_a_plain_keyboard_interrupt_after_teardown(place):
-    """G12: wherever the signal lands."""
+    """G12: wherever the signal lands, and with no failure logged."""
     with subprocess.Popen(
         [sys.executable, "-c", CTRL_C_HOST, place],
         stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
         # A test run in the background of a shell would pass on an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

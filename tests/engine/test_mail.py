@@ -141,6 +141,15 @@ async def test_shutdown_leaves_mail_for_the_next_owner():
         assert letters(resumed.history) == [1]
 
 
+async def test_waiting_mail_reaches_a_model_that_calls_no_tools():
+    """MAIL-12, G3: a turn's start takes it along with the prompt."""
+    model = ScriptedModel([say("Done.")])
+    async with open_thread(model=model) as thread:
+        await thread.submit(mail("letter 1"))
+        await thread.run("Any news?")
+    assert letters(model.requests[0].input) == [1]
+
+
 async def test_mail_is_not_lost_with_a_turn_that_never_read_it():
     """MAIL-12, G3: it is delivered once, by a later turn."""
     hold = pause()

@@ -72,6 +72,13 @@ async def test_run_returns_the_turns_result():
     assert model.requests[0].instructions == "Be brief."
 
 
+async def test_a_chat_message_as_a_dict_is_refused():
+    """Otherwise the model would be sent its keys, and its content would be lost."""
+    async with open_thread(model=ScriptedModel([say("Eh?")])) as thread:
+        with pytest.raises(InvalidRequest, match="dict"):
+            await thread.run({"role": "user", "content": "Hello"})
+
+
 async def test_run_does_not_steer():
     hold = pause()
     async with open_thread(model=ScriptedModel([hold])) as thread:
@@ -222,6 +229,17 @@ async def test_resending_a_client_id_repeats_the_answer_not_the_input():
         assert texts(thread.history) == ["First", "One.", "Second", "Two."]
 
 
+async def test_cancelling_a_resend_spares_the_first_callers_turn():
+    """G3: a resend only repeats the answer."""
+    async with open_thread(model=ScriptedModel([pause()])) as thread:
+        await thread.start_if_idle("Pay", client_id="c1")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(lambda: thread.run("Pay", client_id="c1"))
+            await wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
+        assert thread.active_turn is not None
+
+
 async def test_undelivered_input_may_be_sent_again():
     """G3: its `client_id` is free once more."""
     hold = pause()
@@ -261,6 +279,16 @@ async def test_the_token_budget_is_for_the_whole_thread():
 
         await thread.update_settings(token_budget=None)
         assert (await thread.run("Go")).text == "OK."
+
+
+async def test_a_budget_that_is_set_low_still_gives_a_reminder():
+    model = ScriptedModel(lambda _: say("OK."))
+    async with open_thread(model=model) as thread:
+        for _ in range(20):
+            await thread.run("Go")
+        await thread.update_settings(token_budget=350)
+        await thread.run("Go")
+    assert any("budget" in text for text in texts(model.requests[-1].input))
 
 
 @pytest.mark.parametrize(

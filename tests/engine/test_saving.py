@@ -18,7 +18,7 @@ from codex_trio import (
 from codex_trio.protocol import records
 from codex_trio.testing import ScriptedModel, call, pause, say
 
-from .support import FaultyStore, expect, names, until
+from .support import FaultyStore, Valve, expect, names, until
 
 each_fault = pytest.mark.parametrize("fault", ["fail", "hold"])
 
@@ -169,3 +169,13 @@ async def test_closing_reports_what_is_unsaved(store, fault, recovers, autojump_
     assert at_risk > 0
     assert (await thread.wait_closed()).unsaved == (0 if recovers else at_risk)
     assert ("At risk" in await stored_texts(store, thread)) == recovers
+
+
+async def test_an_append_that_never_returns_is_retried(store, autojump_clock):
+    """G9: one connection is dead, and a new attempt works."""
+    store.appends.hold()
+    async with open_thread(model=ScriptedModel([pause()]), store=store) as thread:
+        await thread.start_or_steer("Hello")
+        store.appends = Valve()
+        await trio.sleep(86400)
+        assert await stored_texts(store, thread) == ["Hello"]

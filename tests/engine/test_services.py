@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from codex_trio import (
     ReentrantCall,
@@ -120,9 +121,8 @@ async def test_realtime_ops_are_forwarded_in_queue_order():
     assert realtime.handed == sent
 
 
-@pytest.mark.parametrize(
-    ("moment", "fault"), [("on_start", fail), ("on_op", fail), ("on_op", hang)]
-)
+@pytest.mark.parametrize("moment", ["on_start", "on_op"])
+@pytest.mark.parametrize("fault", [fail, hang])
 async def test_a_broken_service_gives_an_error_and_can_be_used_again(moment, fault, autojump_clock):
     """MISC-10: a failed start is an `Error(other)` under the submission's id."""
     start = ops.RealtimeConversationStart("audio")
@@ -137,6 +137,40 @@ async def test_a_broken_service_gives_an_error_and_can_be_used_again(moment, fau
         service.handed.clear()
         await thread.perform(start)
         assert service.handed == [start]
+
+
+async def test_a_tool_does_not_wait_for_ever_for_a_service_to_start(autojump_clock):
+    """G4: its call fails, and the turn goes on."""
+    service = FakeService(on_start=hang)
+
+    @tool
+    async def look(context: ToolContext) -> None:
+        await context.service(service)
+
+    async with serving(service, script=[call("look"), say("Done.")], tools=[look]) as thread:
+        with trio.fail_after(86400):
+            assert (await thread.run("Look")).text == "Done."
+    assert thread.turns[0].items[1].status == "failed"
+
+
+async def test_a_restarted_service_does_not_keep_its_old_observer():
+    seen = []
+
+    class Watching(FakeService):
+        async def serve(self, thread, *, task_status):
+            thread.watch(seen.append)
+            self.stop = trio.Event()
+            task_status.started(self)
+            await self.stop.wait()
+
+    service = Watching(ops.RefreshMcpServers)
+    async with serving(service) as thread:
+        await thread.perform(REFRESH)
+        service.stop.set()
+        await wait_all_tasks_blocked()
+        await thread.perform(REFRESH)
+        await thread.update_settings(personality="terse")
+    assert len(seen) == 1
 
 
 async def test_a_service_that_crashes_is_reported_and_started_again():
@@ -165,7 +199,8 @@ async def test_an_op_that_no_service_declares_is_refused():
             await thread.perform(ops.RealtimeConversationStart("audio"))
 
 
-async def test_a_service_cannot_wait_for_the_loop_that_waits_for_it():
+@pytest.mark.parametrize("moment", ["on_start", "on_op"])
+async def test_a_service_cannot_wait_for_the_loop_that_waits_for_it(moment, autojump_clock):
     """G4: re-entry is an error at once."""
     refused = []
 
@@ -174,7 +209,7 @@ async def test_a_service_cannot_wait_for_the_loop_that_waits_for_it():
             await thread.interrupt()
         refused.append(caught.type)
 
-    service = FakeService(ops.RefreshMcpServers, on_op=reenter)
+    service = FakeService(ops.RefreshMcpServers, **{moment: reenter})
     async with serving(service) as thread:
         await thread.perform(REFRESH)
     assert refused == [ReentrantCall]

@@ -9,7 +9,7 @@ from codex_trio import Text, TurnInputRequest, events, inputs, items, open_threa
 from codex_trio.protocol import trace
 from codex_trio.testing import ScriptedModel, call, pause, say
 
-from .support import Trace, expect
+from .support import Trace, begin, expect, mail
 from .test_services import FakeService
 
 TRACE_ID, SPAN_ID = 0xABC, 0xDEF
@@ -68,6 +68,31 @@ async def test_the_trace_of_a_request_becomes_the_carrier(otel, method):
     assert otel["op.dispatch.turn_input"].parent.span_id == SPAN_ID
 
 
+async def test_the_trace_of_a_recovery_becomes_the_carrier(otel):
+    """TRACE-2: the turn goes on in that trace."""
+    held = pause()
+    async with otel.open_thread(held, say("Hi.")) as thread:
+        turn_id = await begin(thread, held)
+        await thread.interrupt()
+        with thread.events() as stream, otel.span("request"):
+            await thread.submit(ops.RecoverTurn(turn_id), trace=CARRIER)
+            assert (await expect(stream, events.TurnStarted)).trace_id == f"{TRACE_ID:032x}"
+    assert otel["op.dispatch.recover_turn"].parent.span_id == SPAN_ID
+
+
+async def test_a_turn_that_mail_starts_later_is_not_in_the_last_callers_trace(otel):
+    held = pause()
+    async with otel.open_thread([say("Hi."), held], say("Awake.")) as thread:
+        with thread.events() as stream:
+            with otel.span("request"):
+                await begin(thread, held)
+            await thread.perform(mail("Wake up", trigger=True))
+            held.release()
+            first = await expect(stream, events.TurnStarted)
+            second = await expect(stream, events.TurnStarted)
+    assert first.trace_id != second.trace_id
+
+
 async def test_each_dispatch_has_a_span(otel):
     """TRACE-3: named for its Op, and no child of the span that the thread was opened in."""
     with otel.span("start-up"):
@@ -118,6 +143,17 @@ async def test_a_turn_has_a_span_that_outlives_its_dispatch(otel):
     turn = otel["session_task.turn"]
     assert turn.parent.span_id == otel["op.dispatch.turn_input"].context.span_id
     assert otel["query"].parent.span_id == turn.context.span_id
+
+
+async def test_a_compaction_has_a_span_of_its_own(otel):
+    """TRACE-6: it too outlives its dispatch."""
+    held = pause()
+    async with otel.open_thread(held, history=[items.Message.of("assistant", "Hi.")]) as thread:
+        await thread.compact()
+        await held.reached.wait()
+        assert [span.name for span in otel.finished] == ["op.dispatch.compact"]
+    dispatch = otel["op.dispatch.compact"]
+    assert otel["session_task.compact"].parent.span_id == dispatch.context.span_id
 
 
 async def test_shutdown_reports_the_number_of_user_turns(otel):

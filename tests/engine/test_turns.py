@@ -86,6 +86,13 @@ async def test_a_turn_goes_on_while_the_model_wants_to(reason):
         assert (await thread.run("Go")).text == "Done."
 
 
+async def test_a_turn_ends_with_the_message_of_its_last_step():
+    """TURN-5: not with one from an earlier step."""
+    model = ScriptedModel([[say("Wait."), Completion(end_turn=False)], []])
+    async with open_thread(model=model) as thread:
+        assert (await thread.run("Go")).text == ""
+
+
 async def test_a_steer_is_sampled_even_after_an_error():
     """TURN-6: the turn looks at pending input once more before it ends."""
     hold, trace = pause(), Trace()

@@ -390,3 +390,39 @@ async def test_who_answered_is_announced_and_stored():
         assert (await expect(stream, events.RequestAnswered)).by == "ann"
     stored = await store.read(thread.id)
     assert [record.by for record in stored if isinstance(record, records.AnswerGiven)] == ["ann"]
+
+
+async def test_who_aborted_is_stored():
+    store = MemoryStore()
+    async with asking(EXEC, store=store) as (thread, _, _):
+        await thread.answer(*thread.requests, Abort(), by="ann")
+    stored = await store.read(thread.id)
+    assert [record.by for record in stored if isinstance(record, records.AnswerGiven)] == ["ann"]
+
+
+@pytest.mark.parametrize(
+    ("action", "content", "delivered"), [("accept", None, {}), ("decline", {"a": 1}, None)]
+)
+async def test_mcp_gets_the_same_content_as_a_waiter(action, content, delivered):
+    """WAIT-8, WAIT-9, WAIT-10: an acceptance always has some, and nothing else has any."""
+    mcp = FakeService(ops.ResolveElicitation)
+    async with open_thread(model=ScriptedModel([]), services=[mcp]) as thread:
+        await thread.perform(ops.ResolveElicitation("shop", 1, action, content))
+    assert mcp.handed[0].content == delivered
+
+
+async def test_a_gated_call_that_then_asks_is_answered_by_its_call_id():
+    """WAIT-11: though its second request has another id."""
+
+    @tool(approval=True)
+    async def find(context: ToolContext) -> None:
+        await context.ask(DYNAMIC)
+
+    model = ScriptedModel([call("find"), say("Done.")])
+    async with open_thread(model=model, tools=[find]) as thread:
+        await thread.start_or_steer("Find")
+        await wait_all_tasks_blocked()
+        await thread.answer(*thread.requests, Approve())
+        await wait_all_tasks_blocked()
+        await deliver(thread, ops.DynamicToolResponse(thread.requests[0].call_id, FOUND))
+        assert thread.turns[0].status == "completed"

@@ -193,6 +193,14 @@ async def test_a_response_that_hit_its_limit_is_final_and_runs_no_half_call(serv
     assert not any(isinstance(item, FunctionCall) for item in outcome.history)
 
 
+async def test_the_tokens_of_an_incomplete_response_are_counted(serve):
+    usage = {"input_tokens": 7, "output_tokens": 100, "total_tokens": 107}
+    server = serve([{"type": "response.incomplete", "response": {"usage": usage}}])
+    outcome = await run_turn(Impatient(server.url))
+    assert "incomplete" in outcome.message
+    assert outcome.turn.usage == Usage(input_tokens=7, output_tokens=100, total_tokens=107)
+
+
 async def test_an_endless_event_is_refused(serve):
     server = serve([b"data: ", *[b"x" * 2**20] * 17, Gate()])
     outcome = await run_turn(Impatient(server.url))
