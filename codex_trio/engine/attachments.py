@@ -1,22 +1,12 @@
 """Reading the files that input names, so that history does not depend on them."""
 
-import base64
-import re
 from pathlib import Path
 
 from attrs import evolve
 
 from ..protocol.errors import InvalidRequest, LimitExceeded
 from ..protocol.inputs import Audio, Content, Image, Input, LocalAudio, LocalImage, UserInput
-
-# A provider refuses anything else, and would go on refusing the history that holds it.
-_IMAGES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
-_SOUNDS = {"audio/wav": rb"RIFF....WAVE", "audio/mpeg": rb"ID3|\xff[\xe0-\xff]"}
+from ..protocol.media import IMAGES, SOUNDS, data_url
 
 
 def names_files(given: Input) -> bool:
@@ -33,9 +23,9 @@ def with_files_read(given: UserInput, cwd: str, max_bytes: int) -> UserInput:
             data = _read(Path(cwd, part.path), max_bytes)
             max_bytes -= len(data)
             if isinstance(part, LocalImage):
-                part = Image(_data_url(data, _IMAGES, part.path))
+                part = Image(data_url(data, IMAGES, part.path))
             else:
-                part = Audio(_data_url(data, _SOUNDS, part.path))
+                part = Audio(data_url(data, SOUNDS, part.path))
         content.append(part)
     return evolve(given, content=tuple(content))
 
@@ -49,10 +39,3 @@ def _read(path: Path, max_bytes: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InvalidRequest(f"cannot read {str(path)!r}: {error.strerror}") from error
-
-
-def _data_url(data: bytes, signatures: dict[str, bytes], name: str) -> str:
-    for media_type, signature in signatures.items():
-        if re.match(signature, data, re.DOTALL):
-            return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-    raise InvalidRequest(f"{name!r} is none of {', '.join(signatures)}")

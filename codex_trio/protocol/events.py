@@ -337,6 +337,55 @@ class ExecCommandEnd(EventMsg):
     status: Literal["completed", "failed", "declined"]
 
 
+# Patches, plans and images
+
+
+@frozen
+class PatchApplyBegin(EventMsg):
+    """`auto_approved` is false if the patch needed a yes, given now or for the session."""
+
+    call_id: str
+    turn_id: str
+    auto_approved: bool
+    changes: Mapping[str, JsonObject]
+
+
+@frozen
+class PatchApplyEnd(EventMsg):
+    call_id: str
+    turn_id: str
+    stdout: str
+    stderr: str
+    success: bool
+    changes: Mapping[str, JsonObject]
+    status: Literal["completed", "failed", "declined"]
+
+
+@frozen
+class TurnDiff(EventMsg):
+    """What the turn's patches have changed so far. It replaces the turn's earlier ones."""
+
+    unified_diff: str
+
+
+@frozen
+class PlanStep:
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+@frozen
+class PlanUpdate(EventMsg):
+    plan: tuple[PlanStep, ...]
+    explanation: str | None = None
+
+
+@frozen
+class ViewImageToolCall(EventMsg):
+    call_id: str
+    path: str
+
+
 # Compaction, review, guardian and realtime
 
 
