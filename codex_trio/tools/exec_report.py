@@ -1,7 +1,7 @@
 """Telling the client and the model what a command does."""
 
 import os
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import trio
 
@@ -22,7 +22,13 @@ _NO_EXIT_CODE = -1
 class ExecReport:
     """One command's events. Entering emits the first, and leaving the last, even if cancelled."""
 
-    def __init__(self, command: Command, context: ToolContext[Any]) -> None:
+    def __init__(
+        self,
+        command: Command,
+        context: ToolContext[Any],
+        source: Literal["agent", "user_shell"] = "agent",
+    ) -> None:
+        self._source = source
         self._context = context
         self._identity = (context.call_id, context.turn_id, command.argv, command.cwd)
         self._output = CappedOutput()
@@ -31,14 +37,14 @@ class ExecReport:
         self._began = trio.current_time()
 
     def __enter__(self) -> Self:
-        self._context.emit(events.ExecCommandBegin(*self._identity, source="agent"))
+        self._context.emit(events.ExecCommandBegin(*self._identity, source=self._source))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._context.emit(
             events.ExecCommandEnd(
                 *self._identity,
-                source="agent",
+                source=self._source,
                 aggregated_output=self._output.text(),
                 exit_code=self._exit_code,
                 duration=trio.current_time() - self._began,
