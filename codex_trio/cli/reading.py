@@ -1,5 +1,6 @@
 """Opening a trace or a litmus file."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
@@ -14,6 +15,8 @@ from .status import Refused
 @contextmanager
 def reading(path: str) -> Iterator[BinaryIO]:
     """A file, or stdin for `-`. Whatever is wrong with it is told in one line."""
+    if path == "-" and sys.stdin is None:
+        raise Refused("cannot read '-': stdin is closed")
     try:
         with click.open_file(path, "rb") as file:
             yield cast(BinaryIO, file)

@@ -92,6 +92,8 @@ class _Race:
                     await trio.sleep_forever()
 
     def _respond(self, _: ModelRequest) -> list[Move]:
+        if self._count(trace.ModelRequested) == self._count(trace.ModelEnded):
+            return [say("A summary.")]  # A compaction's request is no step, and is not scripted.
         words = self._test.response(self._count(trace.ModelRequested) - 1)
         return [_MOVES[word]() if word in _MOVES else call(word) for word in words]
 
