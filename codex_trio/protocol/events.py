@@ -325,7 +325,21 @@ class ExecCommandOutputDelta(EventMsg):
 
 
 @frozen
+class TerminalInteraction(EventMsg):
+    """The model typed into the background terminal that `call_id` started."""
+
+    call_id: str
+    process_id: str
+    stdin: str
+
+
+ExecEnding: TypeAlias = Literal["exited", "stopped", "timed_out", "not_started", "lost"]
+
+
+@frozen
 class ExecCommandEnd(EventMsg):
+    """The command's whole tree is gone. `exit_code` is -1 if it did not exit by itself."""
+
     call_id: str
     turn_id: str
     command: tuple[str, ...]
@@ -335,6 +349,9 @@ class ExecCommandEnd(EventMsg):
     exit_code: int
     duration: float
     status: Literal["completed", "failed", "declined"]
+    ending: ExecEnding = "exited"
+    #: Its session ID, if it had become a background terminal.
+    process_id: str | None = None
 
 
 # Patches, plans and images
