@@ -63,7 +63,7 @@ def open_engine(
     """An engine for many threads, with `defaults` for their options.
 
     However the `async with` is left, its threads are torn down in order and waited for. The default
-    store is a new `MemoryStore`. `configure` gives a thread's options each time that it is loaded.
+    store is a new `MemoryStore`. `configure` adds to the defaults whenever a thread is loaded.
     With `idle_timeout`, a thread outlives its last handle until it has been idle, or parked on a
     request, for that many seconds.
     """

@@ -16,7 +16,7 @@ from ..protocol.errors import (
     ThreadLocked,
     ThreadNotFound,
 )
-from ..protocol.inputs import Started
+from ..protocol.inputs import PendingTriggerTurn, Started
 from .jobs import describe, logger
 from .thread import Thread
 
@@ -82,7 +82,10 @@ class Adoption:
             return None
         # Once recovery is asked for, dropping the handle would interrupt the turn.
         with trio.CancelScope(shield=True), suppress(CodexError):
-            if isinstance(await thread.recover(), Started):
+            # With no turn to recover there is trigger mail, for which the refusal starts one.
+            turn = thread.unfinished_turn
+            routed = await thread.recover(turn.id if turn else "none")
+            if isinstance(routed, Started) or routed.reason == PendingTriggerTurn():
                 return thread
         thread.close()
         return None

@@ -104,9 +104,9 @@ class Engine:
         system = self._shared.system
         thread_id, now = system.new_id() if id is None else id, system.now_ms()
         records.check_thread_id(thread_id)
-        options = await self._configured(ThreadInfo(thread_id, now, now, metadata, None), options)
-        equipment = self._equipment(options)
-        base = source.settings if source else _settings_from(self._defaults, equipment.model.name)
+        defaults = await self._defaults_for(ThreadInfo(thread_id, now, now, metadata, None))
+        equipment = self._adapt(Equipment.of(defaults | options))
+        base = source.settings if source else _settings_from(defaults, equipment.model.name)
         settings = base.patched(_patch(options))
         equipment.requirements(settings)
         created = records.ThreadCreated(
@@ -119,7 +119,7 @@ class Engine:
         )
         first = [checked_copy(created), *past]
         if source is not None:
-            first.append(records.SettingsChanged(settings))
+            first += [records.SettingsChanged(settings), records.MemoryModeSet(source.memory_mode)]
         state = await fold(thread_id, first)
 
         if await self._registry.live(thread_id) is not None:
@@ -156,26 +156,25 @@ class Engine:
                 return None
             created = state.created
             info = ThreadInfo(id, created.created_at_ms, _last_used(state), created.metadata, None)
-            options = await self._configured(info, options)
-            equipment, patch = self._equipment(options), _patch(options)
+            equipment = self._adapt(Equipment.of(await self._defaults_for(info) | options))
             session = Session(state, claim.rollout, equipment, self._shared, stored=len(stored))
-            session.router.resume_with(patch)
+            session.router.resume_with(_patch(options))
             thread = self._registry.launch(session)
         return await _when_ready(session, thread)
 
-    def _equipment(self, options: ThreadOptions) -> Equipment:
-        return self._adapt(Equipment.of(self._defaults | options))
-
-    async def _configured(self, info: ThreadInfo, options: ThreadOptions) -> ThreadOptions:
-        return options if self._configure is None else await self._configure(info) | options
+    async def _defaults_for(self, info: ThreadInfo) -> ThreadOptions:
+        if self._configure is None:
+            return self._defaults
+        _patch(configured := await self._configure(info))  # Reports a bad option.
+        return self._defaults | configured
 
     # Looking, without a claim
 
     async def read_thread(self, id: str) -> StoredThread:
         """A thread as it stands, wherever it is open."""
         records.check_thread_id(id)
-        if (session := await self._registry.live(id)) is not None:
-            await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint()
+        if (session := self._registry.loaded(id)) is not None:
             return StoredThread.of(session.state, session.slot.turns())
         state = await fold(id, await self._store.read(id))
         return StoredThread.of(state, state.turns)

@@ -142,7 +142,7 @@ class Handle(ThreadView, trio.abc.AsyncResource):
         return type(routed)(routed.turn_id, saved=await self._session.journal.flush())
 
     async def interrupt(self, turn_id: str | None = None) -> bool:
-        """Stop the running turn, and return once it has ended. False if nothing was stopped."""
+        """Stop the running or unfinished turn, and return once it has ended. False if none."""
         return bool(await self.perform(ops.Interrupt(turn_id)))
 
     async def answer(
@@ -215,11 +215,13 @@ class Handle(ThreadView, trio.abc.AsyncResource):
         self, turn_id: str | None = None, *, context: object = None
     ) -> Started | NotSubmitted:
         """Run the unfinished turn again; with `turn_id`, also a last turn that was interrupted."""
-        if turn_id is None:
-            if (turn := self._session.slot.unended()) is None:
-                raise InvalidRequest("this thread has no unfinished turn")
-            turn_id = turn.id
-        return cast(Started | NotSubmitted, await self._start(ops.RecoverTurn(turn_id), context))
+        if turn_id is not None:
+            op = ops.RecoverTurn(turn_id)
+        elif (turn := self._session.slot.unended()) is not None:
+            op = ops.RecoverTurn(turn.id, only_if_unfinished=True)
+        else:
+            raise InvalidRequest("this thread has no unfinished turn")
+        return cast(Started | NotSubmitted, await self._start(op, context))
 
     async def compact(self) -> Started:
         """Replace any running turn with one that summarises history. `wait` gives its outcome."""

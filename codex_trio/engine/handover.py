@@ -27,10 +27,11 @@ async def drain_and_release(session: Session, seconds: float) -> SuspendOutcome 
         pass
     except CodexError as error:
         session.turnstile.reopen()
+        session.slot.takes_mail = session.slot.turn is not None  # Else the hand-over is half done.
         return error
     queue.close()
     await session.closed.wait()
-    if session.journal.unsaved:
+    if session.journal.unsaved or session.journal.problem:
         return StoreError(
             f"{session.journal.unsaved} records are unsaved: {session.journal.problem}"
         )

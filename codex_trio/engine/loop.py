@@ -56,7 +56,7 @@ class Loop:
             case ops.TurnInput():
                 await self.router.route(submission, op)
             case ops.Interrupt():
-                return await self.slot.stop("interrupted", op.expected_turn_id)
+                return await self.slot.interrupt(op.expected_turn_id)
             case ops.AnswerOp():
                 return await self._answer(submission, op)
             case ops.ThreadSettings():
@@ -64,7 +64,7 @@ class Loop:
             case ops.InterAgentCommunication():
                 await self.router.post(submission, op.communication)
             case ops.RecoverTurn():
-                await self.router.recover(submission, op.thread_settings)
+                await self.router.recover(submission, op)
             case ops.Compact():
                 await self.router.replace_task(submission.id, "compact")
             case ops.RunUserShellCommand():
@@ -83,8 +83,7 @@ class Loop:
         if not self.waiters.is_stale(op):
             match op:
                 case ops.ExecApproval(decision=Abort()) | ops.PatchApproval(decision=Abort()):
-                    self.waiters.record_abort(op)
-                    return await self.slot.stop("interrupted")
+                    return await self.slot.stop("interrupted", by=op.by)
                 case ops.ExecApproval(decision=ApproveWithRule()):
                     await self._store_rule(submission, op)
             if self.waiters.resolve(op):

@@ -8,7 +8,7 @@ import trio
 from attrs import define
 
 from ..ports import Rollout
-from ..protocol.errors import InternalAgentDied, StoreError
+from ..protocol.errors import InternalAgentDied, ReentrantCall, StoreError
 from .keeper import Keeper
 from .options import Limits
 from .session import Session
@@ -28,14 +28,22 @@ class Registry:
         self._nursery = nursery
         self._idle_timeout = idle_timeout
         self._sessions: dict[str, Session] = {}
-        self._changing: dict[str, trio.Event] = {}
+        self._changing: dict[str, tuple[trio.lowlevel.Task, trio.Event]] = {}
+
+    def loaded(self, thread_id: str) -> Session | None:
+        return self._sessions.get(thread_id)
 
     async def live(self, thread_id: str) -> Session | None:
         """Waits out a thread that is opening or closing."""
         while True:
             session = self._sessions.get(thread_id)
             if thread_id in self._changing:
-                await self._changing[thread_id].wait()
+                task, changed = self._changing[thread_id]
+                if task is trio.lowlevel.current_task():
+                    raise ReentrantCall(f"thread {thread_id!r} is waiting for `configure`")
+                if session is not None:
+                    session.jobs.forbid_reentry()
+                await changed.wait()
             elif session is not None and not session.queue.is_open:
                 session.jobs.forbid_reentry()
                 await session.closed.wait()
@@ -45,11 +53,11 @@ class Registry:
     @contextmanager
     def exclusively(self, thread_id: str) -> Iterator[None]:
         """Enter this straight after `live`, with no checkpoint between."""
-        self._changing[thread_id] = trio.Event()
+        self._changing[thread_id] = trio.lowlevel.current_task(), trio.Event()
         try:
             yield
         finally:
-            self._changing.pop(thread_id).set()
+            self._changing.pop(thread_id)[1].set()
 
     @asynccontextmanager
     async def claiming(self, thread_id: str) -> AsyncIterator[Claim]:

@@ -57,14 +57,18 @@ class Router:
         self._requirements = requirements
         self._run_beside = run_beside
         self._reply = reply
-        self._resumed_with = NO_OVERRIDES
+        left = self._state.open_turn or self._state.interrupted_turn
+        #: Settings that are given while this turn waits to be recovered apply to it too.
+        self._left = (left.id, left.settings) if left else None
 
     def resume_with(self, patch: ThreadSettingsOverrides) -> None:
-        """What the host passed on resuming holds for later turns, and for a recovered one."""
-        if self._state.open_turn or self._state.interrupted_turn:
-            self._resumed_with = patch
         if (settings := self._patched(self._state.settings, patch)) != self._state.settings:
             self._journal.append(records.SettingsChanged(settings))
+        self._patch_left(patch)
+
+    def _patch_left(self, patch: ThreadSettingsOverrides) -> None:
+        if self._left is not None:
+            self._left = self._left[0], self._left[1].patched(patch)
 
     async def route(self, submission: ops.Submission, op: ops.TurnInput) -> None:
         request, digest = op.request, _digest(op.request.input)
@@ -95,24 +99,27 @@ class Router:
         if not running:
             await self._slot.launch(turn)
 
-    async def recover(self, submission: ops.Submission, patch: ThreadSettingsOverrides) -> None:
+    async def recover(self, submission: ops.Submission, op: ops.RecoverTurn) -> None:
         """The idle-start path, with no input (RECOVER-2, RECOVER-3)."""
         if self._slot.is_mail_due:
             return await self._refuse(submission, inputs.PendingTriggerTurn())
         if self._slot.turn is not None:
             return await self._refuse(submission, inputs.NotIdle())
-        before, left = self._state.settings, self._state.open_turn or self._state.interrupted_turn
+        before, patch, left = self._state.settings, op.thread_settings, self._state.open_turn
+        if left is None and not op.only_if_unfinished:
+            left = self._state.interrupted_turn
         if left is None or left.id != submission.id or left.kind != "regular":
             raise InvalidRequest(
                 f"turn {submission.id!r} cannot be recovered: only a thread's last turn can, if it "
                 "is a regular one that was suspended, crashed or interrupted"
             )
-        settings = self._patched(left.settings.patched(self._resumed_with), patch)
+        settings = self._left[1] if self._left and self._left[0] == left.id else left.settings
+        settings = self._patched(settings, patch)
         self._journal.check_room()
         self._check_not_draining()
         if patch != NO_OVERRIDES:
             self._apply(submission.id, patch)
-        turn = self._slot.reserve_again(settings)
+        self._left, turn = None, self._slot.reserve_again(settings)
         turn.locals = submission.locals
         self._reply(Started(turn.id))
         await self._report_change(before)
@@ -250,6 +257,7 @@ class Router:
 
     def _apply(self, submission_id: str, patch: ThreadSettingsOverrides) -> None:
         settings = self._patched(self._state.settings, patch)
+        self._patch_left(patch)
         self._bus.emit(
             submission_id, events.ThreadSettingsApplied(settings), records.SettingsChanged(settings)
         )
@@ -260,7 +268,7 @@ class Router:
             await self._hooks.call("on_config_changed", self._state.settings)
 
     def _reserve(self, submission: ops.Submission, request: TurnInputRequest) -> ActiveTurn:
-        options, self._resumed_with = request.start, NO_OVERRIDES
+        options = request.start
         if isinstance(request.input, UserInput) and not request.input.is_empty:
             annotate("codex.prompt_length", len(request.input.text))
             if options.parent_turn_id is None and options.root_turn_id is None:

@@ -53,6 +53,7 @@ class Slot:
     ) -> None:
         self.turn: ActiveTurn | None = None
         self.takes_mail = True
+        self.stragglers: list[str] = []
         self._task = task
         self._marker = INTERRUPT_MARKER if equipment.interrupt_marker else None
         self._grace_period = equipment.limits.grace_period
@@ -142,8 +143,9 @@ class Slot:
 
     @property
     def is_mail_due(self) -> bool:
-        """While a turn is unfinished, mail belongs to it and triggers nothing (G3)."""
-        return self._state.has_trigger_mail and (self.turn is not None or not self._state.open_turn)
+        """While a regular turn is unfinished, mail belongs to it and triggers nothing (G3)."""
+        state = self._state
+        return state.has_trigger_mail and (self.turn is not None or not state.can_be_recovered)
 
     # Out
 
@@ -160,12 +162,23 @@ class Slot:
                 self._ending = None
                 ending.set()
 
-    async def stop(self, reason: AbortReason, expected_turn_id: str | None = None) -> bool:
+    async def interrupt(self, expected_turn_id: str | None) -> bool:
+        """Stop the turn, whether it runs here or was left unfinished."""
+        opened = self._state.open_turn
+        if opened is None or expected_turn_id not in (None, opened.id):
+            return False
+        if self.turn is not None:
+            return await self.stop("interrupted")
+        await self.close_unfinished()
+        await self.start_for_mail()
+        return True
+
+    async def stop(self, reason: AbortReason, *, by: str | None = None) -> bool:
         """Stop the running turn and see it to its end. Returns whether there was one."""
         await self.settled()
-        turn = self.turn
-        if turn is None or expected_turn_id not in (None, turn.id):
+        if (turn := self.turn) is None:
             return False
+        turn.aborted_by = by
         if reason == "interrupted":
             self._bus.status = AgentStatus("interrupted")  # TASK-11
         await self.cancel_work()
@@ -185,15 +198,17 @@ class Slot:
         self._auxiliary = [job for job in jobs if not job.done.is_set() and job is not self._job]
         return all(job.done.is_set() for job in jobs)
 
-    async def release(self) -> str | None:
-        """Stop the turn but leave it open, for another worker. Returns any stragglers."""
+    async def release(self) -> bool:
+        """Stop the turn but leave it open, for another worker. Returns whether all has stopped."""
         self.takes_mail = False
-        if (turn := self.turn) is not None and self._job is not None:
-            if not await self.cancel_work():
-                return ", ".join(turn.working) or "the turn"
+        job, has_stopped = self._job, await self.cancel_work()
+        if (turn := self.turn) is not None:
+            self._waiters.withdraw_all()
             turn.keep_partial_items()
             self._vacate(turn)
-        return None
+            self.stragglers = turn.working
+            self._auxiliary += [job] if job else []  # So that a retry waits for it too.
+        return has_stopped
 
     def _vacate(self, turn: ActiveTurn) -> None:
         turn.is_released = True

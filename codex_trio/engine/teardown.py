@@ -61,24 +61,26 @@ class Teardown:
     async def suspend(self, submission_id: str) -> SuspendOutcome:
         """Leave the turn for another worker. All that can fail comes before `run`."""
         if self.handing_over is None:
-            if self._refusal() is None and not await self.journal.flush():
-                raise Fatal(
-                    f"the turn goes on, since it could not be saved: {self.journal.problem}"
-                )
+            is_saved = self._refusal() is None and await self.journal.flush()
             await self.slot.settled()
             if (refusal := self._refusal()) is not None:
                 return refusal
+            if not is_saved:
+                raise Fatal(f"the turn goes on, since it is not saved: {self.journal.problem}")
             assert self.slot.turn is not None
             self.handing_over = self.slot.turn.id
 
-        if stragglers := await self.slot.release():
-            raise Fatal(f"the hand-over failed, since this is still running: {stragglers}")
-        await self._stop_work()
-        if not await self.journal.hand_over():
+        if (problem := await self._let_go()) is not None:
             self.bus.end_followers(self.handing_over)
-            raise Fatal(f"the hand-over failed, and can be retried: {self.journal.problem}")
+            raise Fatal(f"the hand-over failed, and can be retried: {problem}")
         await self.run("suspended", submission_id)
         return Suspended(self.handing_over)
+
+    async def _let_go(self) -> str | None:
+        if not await self.slot.release():
+            return f"{', '.join(self.slot.stragglers) or 'the turn'} is still running"
+        await self._stop_work()
+        return None if await self.journal.hand_over() else self.journal.problem or "it is unsaved"
 
     def _refusal(self) -> SuspendOutcome | None:
         if self.slot.turn is None:

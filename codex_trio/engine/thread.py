@@ -82,7 +82,7 @@ class Thread(Handle):
             async for _ in asked:
                 pass
         if (turn := self._session.slot.find_turn(turn_id)) is None:
-            raise InvalidRequest(f"this thread has no turn {turn_id!r}")
+            raise InvalidRequest(f"this thread has no turn {turn_id!r}, or it was rolled back")
         return result_of(turn, shape, saved=self._session.journal.problem is None)
 
     @overload
@@ -173,7 +173,7 @@ class Thread(Handle):
     async def _abandon(self, turn_id: str) -> None:
         """Stop a turn whose caller has gone, even if the caller's handle has closed too."""
         queue = self._session.queue
-        with trio.CancelScope(shield=True), suppress(InternalAgentDied):
+        with trio.CancelScope(shield=True), suppress(CodexError):
             await self._perform(queue.wrap(ops.Interrupt(turn_id)), queue.own_sender)
 
 

@@ -50,6 +50,7 @@ class ActiveTurn:
         self.settings = opened.settings
         self.locals = TurnLocals()
         self.command = ""
+        self.aborted_by: str | None = None
         self.client_metadata: Mapping[str, str] | None = None
         self.error: TurnError | None = None
         self.input_arrived = trio.lowlevel.ParkingLot()
@@ -207,7 +208,7 @@ class ActiveTurn:
         if marker is not None:
             self.note(marker)
         now = self._system.now_ms()
-        self.record(records.TurnEnded(now, aborted, self.error))
+        self.record(records.TurnEnded(now, aborted, self.error, self.aborted_by))
 
         ended, began = self.thread.ended_turns[-1], self.opened.started_at_ms
         common: dict[str, Any] = {

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import trio
 
 from ..protocol import events, records
-from ..protocol.answers import Abort, Answer, Deny
+from ..protocol.answers import Answer, Deny
 from ..protocol.codec import from_data, to_data
 from ..protocol.errors import InvalidRequest, RequestClosed
 from ..protocol.ops import AnswerOp
@@ -87,15 +87,13 @@ class Waiters:
         self._journal.flush_soon()
         return True
 
-    def record_abort(self, op: AnswerOp) -> None:
-        """Keep who aborted. The call is not woken: it stops with its turn (WAIT-6)."""
-        if (waiter := self._open.get(key_of(op))) is not None:
-            self._journal.append(records.AnswerGiven(waiter.request.id, to_data(Abort()), op.by))
-
     def withdraw_all(self) -> None:
         for waiter in list(self._open.values()):
             self._withdraw(waiter)
-        for request in self.dormant:
+        self.withdraw_dormant()
+
+    def withdraw_dormant(self) -> None:
+        for request in self._dormant.values():
             self._announce_withdrawn(request)
         self._dormant.clear()
 

@@ -36,7 +36,7 @@ class TurnInput(Op):
 
 @frozen
 class Interrupt(Op):
-    """Stop the running turn; with `expected_turn_id`, only if it is that one."""
+    """Stop the running or unfinished turn; with `expected_turn_id`, only if it is that one."""
 
     expected_turn_id: str | None = None
 
@@ -113,6 +113,7 @@ class RecoverTurn(Op):
 
     turn_id: str = ""
     thread_settings: ThreadSettingsOverrides = NO_OVERRIDES
+    only_if_unfinished: bool = False
 
 
 @frozen

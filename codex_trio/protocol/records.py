@@ -158,6 +158,7 @@ class TurnEnded(Record):
     at_ms: int
     aborted: AbortReason | None = None
     error: TurnError | None = None
+    aborted_by: str | None = None
 
 
 @frozen

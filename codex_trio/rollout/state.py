@@ -70,10 +70,13 @@ class ThreadState:
         return any(received.mail.trigger_turn for received in self.mailbox)
 
     @property
+    def can_be_recovered(self) -> bool:
+        return self.open_turn is not None and self.open_turn.kind == "regular"
+
+    @property
     def is_adoptable(self) -> bool:
         """Whether a worker that found the thread like this would have something to do."""
-        turn = self.open_turn
-        return turn is not None and turn.kind == "regular" and not turn.is_parked
+        return not self._turn.is_parked if self.can_be_recovered else self.has_trigger_mail
 
     def become(self, other: "ThreadState") -> None:
         vars(self).update(vars(other))

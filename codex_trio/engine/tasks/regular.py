@@ -41,7 +41,8 @@ class RegularTask:
             if is_full or (step is not None and step.overflowed):
                 compacted = await self.compactor.compact(turn)
             # After a compaction the model first finds its way back into its work (TURN-15).
-            if takes_input and not (compacted and step is not None and step.needs_follow_up):
+            is_mid_work = step is not None and step.needs_follow_up and step.error is None
+            if takes_input and not (compacted and is_mid_work):
                 turn.deliver()
             _remind_of_budget(turn)
             may_compact = not compacted and turn.thread.context.has_past

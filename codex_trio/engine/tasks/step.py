@@ -111,6 +111,7 @@ class Sampler:
         """Take up the calls that another worker left."""
         async with trio.open_nursery() as nursery:
             (calls := StepCalls(self.toolbox, turn, nursery)).take_up()
+        self.toolbox.host.waiters.withdraw_dormant()  # Their calls have gone on without them.
         await _end_step(turn, calls, None)
 
     async def respond(

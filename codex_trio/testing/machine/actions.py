@@ -136,7 +136,7 @@ async def run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
     except trio.Cancelled:
         active = thread.active_turn
         is_ours = active and any(getattr(item, "text", "") == f"u{n}" for item in active.items[:1])
-        is_stopped = not is_ours or not thread.statistics().open_handles or stage.is_handing_over
+        is_stopped = not is_ours or not thread.statistics().open_handles or stage.has_moved_a_turn
         turns.require("G2", is_stopped, "a turn outlived the cancelled call of run")
         raise
     else:
@@ -197,6 +197,11 @@ async def compact(stage: Stage, thread: Thread, n: int, bare: bool) -> None:
     await _send(thread, ops.Compact(), bare)
 
 
+@action(2, bare=_RARELY)
+async def shell(stage: Stage, thread: Thread, n: int, bare: bool) -> None:
+    await _send(thread, ops.RunUserShellCommand(f"s{n}"), bare)
+
+
 @action(2, num_turns=(1, 1, 2, 0, 9))
 async def rollback(stage: Stage, thread: Thread, n: int, num_turns: int) -> None:
     await thread.rollback(num_turns)
@@ -207,7 +212,7 @@ async def suspend(stage: Stage, thread: Thread, n: int) -> None:
     await thread.suspend()
 
 
-@action(2, which=("current", "last"))
+@action(2, which=("any", "current", "last"))
 async def recover(stage: Stage, thread: Thread, n: int, which: str) -> None:
     await thread.recover(_turn_id(thread, which))
 

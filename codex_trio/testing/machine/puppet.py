@@ -2,9 +2,12 @@
 
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from ...ports import Completion, ModelRequest, ToolSpec
+import trio
+
+from ...ports import Completion, ModelRequest, ToolContext, ToolSpec
 from ..scheduling import Run
 from ..scripted import CallTool, Delay, Move, cut, error, say
 from ..simulation.faults import A_LONG_TIME
@@ -50,6 +53,25 @@ class Puppet:
             _move(word, request.tools, tool + (0 if variant % 2 else index), variant)
             for index, word in enumerate(shape.split())
         ]
+
+
+class PuppetShell:
+    """A user's commands, as a step or a long sleep."""
+
+    def __init__(self, run: Run) -> None:
+        self.running = 0
+        self._run = run
+
+    async def run(
+        self, command: str, context: ToolContext[Any], report: Callable[[str], None]
+    ) -> None:
+        self.running += 1
+        try:
+            await trio.sleep(A_LONG_TIME * self._run.choose(2, "the command is slow"))
+        finally:
+            await trio.lowlevel.cancel_shielded_checkpoint()  # Reaping it.
+            self.running -= 1
+            report(command)
 
 
 def _move(word: str, tools: Sequence[ToolSpec], tool: int, variant: int) -> Move:

@@ -18,7 +18,7 @@ from ..scheduling import Task
 from ..scripted import ScriptedModel
 from ..simulation import Sim
 from ..simulation.worker import Worker
-from .puppet import Puppet
+from .puppet import Puppet, PuppetShell
 
 THREAD_ID = "thread"
 
@@ -28,6 +28,7 @@ class _Life:
     """The thread's time in one worker."""
 
     worker: Worker
+    shell: PuppetShell
     thread: Thread | None = None
     opened: trio.Event = Factory(trio.Event)
     clients: list[tuple[Task, trio.CancelScope]] = Factory(list)
@@ -52,8 +53,8 @@ class Stage:
         return self._lives[-1].thread
 
     @property
-    def is_handing_over(self) -> bool:
-        return self.ops["suspend_turn_and_shutdown"] > 0
+    def has_moved_a_turn(self) -> bool:
+        return self.ops["suspend_turn_and_shutdown"] + self.ops["recover_turn"] > 0
 
     def start_client(self, name: str, client: Callable[[Thread], Awaitable[object]]) -> None:
         if self._lives[-1].is_over:
@@ -114,7 +115,7 @@ class Stage:
     def _start_life(self) -> None:
         if self._lives:
             self._lives[-1].worker.store.revoke()  # In case its release failed.
-        life = _Life(self.sim.start_worker())
+        life = _Life(self.sim.start_worker(), PuppetShell(self.sim.run))
         self._lives.append(life)
         opener = self._spawn(partial(self._open_and_read, life), f"reader {len(self._lives)}")
         life.clients.append((opener, trio.CancelScope()))
@@ -124,7 +125,7 @@ class Stage:
         __tracebackhide__ = True
         await life.worker.ready.wait()
         engine = life.worker.engine
-        options: Any = self._options | {"trace": partial(self._note, life)}
+        options: Any = self._options | {"trace": partial(self._note, life), "shell": life.shell}
         try:
             if engine is not None and self.sim.store.records(THREAD_ID):
                 life.thread = await engine.resume_thread(THREAD_ID, **options)
@@ -153,10 +154,19 @@ class Stage:
     def _note(self, life: _Life, entry: trace.TraceEntry) -> None:
         if isinstance(entry, trace.Emitted):
             life.emitted.append(entry.event)
+            if isinstance(msg := entry.event.msg, events.TurnAborted) and not msg.stragglers:
+                self._insist_on_no_commands(life, "TurnAborted")
         elif isinstance(entry, trace.Dispatched):
             self.ops[entry.submission.op.tag or "unknown"] += 1
         elif isinstance(entry, trace.Closed):
+            self._insist_on_no_commands(life, "the thread had closed")
             life.is_over = True
+
+    def _insist_on_no_commands(self, life: _Life, moment: str) -> None:
+        holds = not life.shell.running
+        self.sim.guarded(
+            partial(self.sim.monitors.require, "G2", holds), f"a command outlived {moment}"
+        )
 
 
 def _without_deltas(seen: list[events.Event]) -> list[events.Event]:
