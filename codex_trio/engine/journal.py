@@ -184,7 +184,7 @@ class Journal:
             self.problem = problem
 
     def _report(self, problem: str) -> None:
-        is_news, self.problem = self.problem is None, problem
+        is_news, self.problem = problem != self.problem, problem
         if is_news and not self.has_lost_claim:
             self._warn(f"The thread could not be saved, and will be retried: {problem}")
 

@@ -214,6 +214,7 @@ class Follower:
         self.crash()
         if resumed and self._is_new:
             self._has_past = self._may_close_old_turn = True
+            self.states = [self.states[0]._replace(waived=self._terms.waived | {"past"})]
             disks = [Disk((Stored(mailbox=(mail,)),)) for mail in _OLD_MAIL]
             self.states += [self.states[0]._replace(disk=disk) for disk in disks]
         self._is_new = False

@@ -21,7 +21,7 @@ def insist_on_rest(state: State) -> None:
         return
     if turn.stop or turn.phase == "ending" or state.waiting:
         raise Forbidden("TASK-12", f"turn {turn.id!r} to end")
-    if turn.requests or any(call.stage == "running" for call in turn.calls):
+    if turn.compacting or turn.requests or any(call.stage == "running" for call in turn.calls):
         return
     if turn.calls and "tool" not in state.waived:
         raise Forbidden("TURN-11", f"call {turn.calls[0].id!r} to go on")
@@ -39,5 +39,5 @@ def may_be_waiting(state: State, *, backing_off: bool) -> bool:
         return any(duty.action.value is ANY for duty in state.loop)
     turn = state.turn
     if turn.stop:
-        return bool(turn.calls) or turn.phase == "streaming"
+        return bool(turn.calls) or turn.compacting or turn.phase == "streaming"
     return backing_off or any(call.verdict is None for call in turn.calls)

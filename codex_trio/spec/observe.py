@@ -71,7 +71,8 @@ def abstract_op(op: ops.Op, id: str, slot: bool | None = True) -> Op:
         case ops.AnswerOp():
             return _answer(op, Op("answer", id, slot, target=op.expected_request_id))
         case ops.RecoverTurn(thread_settings=overrides):
-            return Op("recover", id, slot, patch=_patch(overrides))
+            target = "unfinished" if op.only_if_unfinished else None
+            return Op("recover", id, slot, target=target, patch=_patch(overrides))
         case ops.ThreadRollback(num_turns):
             return Op("rollback", id, slot, content=max(num_turns, 0))
     return Op(_PLAIN_OPS.get(type(op), "other"), id, slot)
@@ -125,9 +126,9 @@ def _asked(_: str, request: events.Request) -> Action | None:
         case events.RequestUserInput():
             key = (ops.UserInputAnswer.tag, request.turn_id)
         case events.RequestPermissions():
-            key = (ops.RequestPermissionsResponse.tag, id)
+            key = (ops.RequestPermissionsResponse.tag, request.call_id)
         case events.DynamicToolCallRequest():
-            key = (ops.DynamicToolResponse.tag, id)
+            key = (ops.DynamicToolResponse.tag, request.call_id)
         case _:
             key = ("approval", id)
     whole_tool = type(request) is not events.ToolApprovalRequest
@@ -159,6 +160,8 @@ def _reply(entry: trace.Replied) -> Reply:
 
 def _item_started(_: str, msg: events.ItemStarted) -> Action:
     item = msg.item
+    if isinstance(item, turns.CompactionItem):
+        return Action("compaction", msg.turn_id, True)
     if not isinstance(item, turns.ToolCallItem):
         return Action("shown", msg.turn_id)
     try:
@@ -226,6 +229,7 @@ _EVENTS: Mapping[type, Callable[[str, Any], Action | None]] = {
     events.TurnAborted: _ended,
     events.ItemStarted: _item_started,
     events.ItemCompleted: _item_completed,
+    events.ContextCompacted: lambda id, _: Action("compaction", id, False),
     events.RawResponseItem: _raw_item,
     events.UserMessage: lambda id, msg: Action("echoed", id, msg.client_id),
     events.RequestAnswered: lambda _, msg: Action("answered", msg.turn_id, msg.request_id),

@@ -51,6 +51,7 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "echoed": fulfil,  # turn, client id
     "noted": steps.noted,  # turn, text
     "model_requested": steps.model_requested,  # turn, model
+    "compaction": steps.compaction,  # turn, whether it begins or ends
     "shown": steps.shown,  # turn
     "asked": calls.asked,  # turn, Request
     "answered": calls.answered,  # turn, request id

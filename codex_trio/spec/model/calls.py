@@ -12,7 +12,12 @@ def called(state: State, action: Action) -> Move:
     turn = (
         working(state, action) if state.turn and state.turn.recovered else streaming(state, action)
     )
-    turn = active(turn)._replace(calls=(*turn.calls, action.value), more="must")
+    call = action.value
+    if turn.recovered and ("past" in state.waived or state.approved.get(call.id)):
+        call = call._replace(verdict="yes")
+        if isinstance(alike := state.approved.get(call.id), tuple):
+            state = state._replace(trusted=state.trusted.put(alike, True))
+    turn = active(turn)._replace(calls=(*turn.calls, call), more="must")
     return state._replace(turn=turn), ("MAIL-9",) if state.mailbox else ()
 
 
@@ -45,8 +50,10 @@ def answer(state: State, op: Op) -> Move:
     if call and call.stage == "waiting" and op.kind == "approval":
         decided = call._replace(verdict="no" if op.decision == "no" else "yes", start="unsaved")
         turn = _with(turn, call, decided)
-    if call and op.decision == "always":
-        trusted = trusted.put((call.tool, None if request.whole_tool else call.arguments), True)
+    if call and op.decision != "no":
+        alike = (call.tool, None if request.whole_tool else call.arguments)
+        trusted = trusted.put(alike, True) if op.decision == "always" else trusted
+        state = state._replace(approved=state.approved.put(call.id, op.decision == "yes" or alike))
     announce = Duty("G5", Action("answered", turn.id, request.id), "G5" in state.waived)
     loop = (announce, *reply_duty(op, "WAIT-2", ("true",)))
     state = state._replace(turn=_without(turn, request), trusted=trusted, loop=loop)
@@ -70,6 +77,8 @@ def withdrawn(state: State, action: Action) -> Move:
         return state, ()
     turn = working(state, action)
     request = next((request for request in turn.requests if request.id == action.value), None)
+    if request is None and turn.recovered:  # The last worker asked it.
+        return state, ()
     if request is None:
         raise Forbidden("WAIT-3", "only an open request to be withdrawn")
     call = _find(turn, request.call_id)

@@ -73,9 +73,12 @@ def started(state: State, action: Action) -> Move:
     if not turn.prompt:
         turn = turn._replace(phase="between", due=bool(state.mailbox), ending=ending)
         return state._replace(turn=turn, plan=plan), rules
-    life = deliveries(turn.id, turn.pending[:1])
+    # Codex leaves waiting mail for a second step, which may never come.
+    mail, mailbox = ((), state.mailbox) if "G3" in state.waived else (state.mailbox, ())
+    life = deliveries(turn.id, turn.pending[:1] + mail)
     turn = turn._replace(phase="prompted", pending=turn.pending[1:], ending=ending)
-    return record(state._replace(turn=turn, plan=plan, life=life)), (*rules, "TURN-10")
+    state = state._replace(turn=turn, plan=plan, life=life, mailbox=mailbox)
+    return record(state), (*rules, "TURN-10", "MAIL-12") if mail else (*rules, "TURN-10")
 
 
 def deliveries(turn_id: str, inputs: tuple[Input, ...]) -> tuple[Duty, ...]:

@@ -102,6 +102,8 @@ class Turn(NamedTuple):
     stopped: bool = False  # It has noticed that, or has had the one step that may come first.
     ending: Saving = "unsaved"
     recovered: bool = False
+    or_model: str | None = None  # Settings given while it was unfinished may apply to it too.
+    compacting: bool = False
 
 
 class Left(NamedTuple):
@@ -151,9 +153,12 @@ class State(NamedTuple):
     plan: bool | None = None  # None until a trace shows it.
     receipts: Ledger = Ledger()  # For each client id: its content and its first answer.
     trusted: Ledger = Ledger()  # Calls approved for the session.
+    #: Calls that have had a yes, which a recovered turn may still hold. It outlives workers.
+    approved: Ledger = Ledger()
     stragglers: tuple[tuple[str, str | None], ...] = ()  # (turn id, call id or None for the model)
     disk: Disk = Disk()
     #: Guarantees that are not asked for, and any of "hook", "flush", "tool", "closed" not logged.
+    #: With "past", the thread did things before the run began.
     waived: frozenset[str] = frozenset()
 
 
@@ -174,4 +179,9 @@ def forbid(state: State, rule: str, expected: str) -> None:
 
 
 def has_trigger_mail(state: State) -> bool:
-    return bool(state.mailbox) and any(mail.kind == "trigger_mail" for mail in state.mailbox)
+    """While a turn is unfinished, mail belongs to it and triggers nothing (G3)."""
+    left = state.left
+    is_held = left and not left.ended and left.kind == "regular" and "G3" not in state.waived
+    if not state.mailbox or is_held:
+        return False
+    return any(mail.kind == "trigger_mail" for mail in state.mailbox)

@@ -42,7 +42,7 @@ def survivors(state: State) -> tuple[Stored, ...]:
 def die(state: State, action: Action) -> Move:
     if action.value not in survivors(state):
         raise Forbidden("G9", "a crash to leave every flushed record, and a prefix of the rest")
-    return State(disk=Disk((action.value,)), waived=state.waived), ("G9",)
+    return State(approved=state.approved, disk=Disk((action.value,)), waived=state.waived), ("G9",)
 
 
 def forget_mail(state: State, action: Action) -> Move:
@@ -81,6 +81,8 @@ def warning(state: State, action: Action) -> Move:
         return move
     disk, turn = state.disk, state.turn
     of_ending = turn and turn.id == action.id and (turn.stop or turn.phase == "ending")
+    if disk.dirty and action.id and turn:  # A deadline can pass before its flush has even begun.
+        of_ending = of_ending or action.id in (turn.id, *(duty.action.id for duty in state.life))
     if not (of_ending or disk.failure or disk.flushing is not None or "flush" in state.waived):
         return state, ()
     if turn and _awaits_flush(state, turn):

@@ -174,7 +174,7 @@ def _mail(state: State, op: Op) -> Move:
     turn = state.turn and state.turn._replace(due=_is_due(state.turn))
     loop = reply_duty(op, "MAIL-1", OK)
     state = record(state._replace(mailbox=(*state.mailbox, op.input), turn=turn, loop=loop))
-    if turn is None and op.input.kind == "trigger_mail":
+    if turn is None and op.input.kind == "trigger_mail" and has_trigger_mail(state):
         return begin(state, op.id), ("MAIL-1", "MAIL-3", "MAIL-5")
     return state, ("MAIL-1", "MAIL-6")
 
@@ -193,6 +193,10 @@ def _interrupt(state: State, op: Op) -> Move:
     turn = state.turn
     if turn and turn.phase != "ending" and op.target in (None, turn.id):
         return stop(state, "interrupted", op), ("TASK-3",)
+    left = state.left
+    if left and not left.ended and op.target in (None, left.id) and "G1" not in state.waived:
+        state = close_unfinished(state._replace(loop=reply_duty(op, "G1", ("true",))))
+        return state._replace(wake=has_trigger_mail(state)), ("G1",)
     rule = "TASK-18" if turn else "TASK-14"
     return state._replace(loop=reply_duty(op, rule, ("false",))), (rule,)
 
@@ -226,7 +230,8 @@ def _rollback(state: State, op: Op) -> Move:
         loop = (Duty("ROLLBACK-1", Action("complaint", op.id)), *reply_duty(op, "ROLLBACK-1", ANY))
         return state._replace(loop=loop), ("ROLLBACK-8",)
     loop = (Duty("ROLLBACK-4", Action("rolled_back", op.id)), *reply_duty(op, "ROLLBACK-4", ANY))
-    return record(close_unfinished(state)._replace(left=None, loop=loop)), ("ROLLBACK-1",)
+    state = record(close_unfinished(state)._replace(left=None, loop=loop))
+    return state._replace(wake=has_trigger_mail(state)), ("ROLLBACK-1",)
 
 
 def _suspend(state: State, op: Op) -> Move:
@@ -234,7 +239,7 @@ def _suspend(state: State, op: Op) -> Move:
     turn = state.turn
     if state.stranded:
         return state._replace(waiting=op), ("SUSPEND-6",)
-    if turn is None or turn.kind in ("review", "compact"):
+    if turn is None or turn.kind != "regular":
         why = ("unsupported_task",) if turn else ("not_active",)
         return state._replace(loop=reply_duty(op, "SUSPEND-8", why)), ("SUSPEND-2", "SUSPEND-8")
     disk = state.disk
@@ -245,7 +250,7 @@ def _suspend(state: State, op: Op) -> Move:
 def _recover(state: State, op: Op) -> Move:
     """The turn keeps its id, its pending input, its settings and its schema (G7)."""
     left = state.left
-    if left is None or left[:2] != (op.id, "regular"):
+    if left is None or left[:2] != (op.id, "regular") or (left.ended and op.target):
         if "G7" not in state.waived:
             return _refuse(state, op, "G7", INVALID)
         return _start(state, op, "RECOVER-1")
@@ -253,6 +258,7 @@ def _recover(state: State, op: Op) -> Move:
     assert begun.turn
     model = (op.patch and op.patch.model) or left.model
     turn = begun.turn._replace(model=model, pending=left.pending, recovered=True)
+    turn = turn._replace(or_model=begun.model)
     state = _accept(begun._replace(disk=state.disk), op, ("started", op.id), turn)
     return state, ("RECOVER-1", "RECOVER-2", "RECOVER-4", "G7")
 

@@ -33,6 +33,7 @@ def open_thread(state: State, action: Action) -> Move:
         left=saved.left,
         mailbox=saved.mailbox,
         receipts=saved.receipts,
+        approved=state.approved,
         stragglers=state.stragglers,
         disk=Disk((saved,)),
         waived=state.waived,
@@ -102,7 +103,7 @@ def release(state: State, action: Action) -> Move:
 def hand_over(state: State, action: Action) -> Move:
     """The suspension succeeds. Its turn is left as it is, with no terminal event."""
     turn, op = state.turn, state.waiting
-    if op is None or not (turn.stop == "suspended" if turn else state.stranded):
+    if op is None or not _is_taken(state):
         raise Forbidden("SUSPEND-4", "the turn to be cancelled first")
     if turn:
         insist(state.life)
@@ -115,13 +116,17 @@ def hand_over(state: State, action: Action) -> Move:
 def fail_suspension(state: State) -> Move:
     """Before it has taken the turn, that changes nothing. Afterwards no new work is taken."""
     state, turn = state._replace(waiting=None), state.turn
-    if turn and turn.stop != "suspended":
+    if not _is_taken(state):
         return state, ("SUSPEND-2", "SUSPEND-3")
     if turn:
         stragglers = state.stragglers + _still_running(turn)
         state = state._replace(turn=None, left=Left(*turn[:5]), stragglers=stragglers)
     state = state._replace(stranded=True)
     return (state if state.phase == "open" else last_duties(state, None)), ("SUSPEND-6",)
+
+
+def _is_taken(state: State) -> bool:
+    return state.turn.stop == "suspended" if state.turn else state.stranded
 
 
 def _still_running(turn: Turn) -> tuple[tuple[str, str | None], ...]:
@@ -144,7 +149,9 @@ def closed(state: State, action: Action) -> Move:
     if action.value and is_unsaved(state):
         forbid(state, "G9", "a last flush, or a count of what is unsaved")
     disk = Disk(state.disk.versions[-1:] if action.value else state.disk.versions)
-    return State(stragglers=state.stragglers, disk=disk, waived=state.waived), rules
+    return State(
+        approved=state.approved, stragglers=state.stragglers, disk=disk, waived=state.waived
+    ), rules
 
 
 def is_unsaved(state: State) -> bool:
