@@ -354,7 +354,7 @@ async def test_a_failed_hand_over_leaves_nobody_waiting(store, failing_hand_over
 
 
 async def test_a_tool_that_ignores_cancellation_fails_the_suspension(autojump_clock):
-    """G2, G7: the thread stays here, and a retry hands over the result that came late."""
+    """G2, G7: the thread stays here until the tool ends, and its late output is dropped."""
     store, hold = MemoryStore(), pause()
 
     @tool
@@ -374,4 +374,5 @@ async def test_a_tool_that_ignores_cancellation_fails_the_suspension(autojump_cl
             hold.release()
         assert await thread.suspend() == Suspended(turn_id)
     async with next_worker(store, thread) as resumed:
-        assert texts(resumed.history) == ["First", "Paid."]
+        assert texts(resumed.history) == ["First"]
+        assert resumed.unfinished_turn.items[-1].output is None

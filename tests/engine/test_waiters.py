@@ -389,7 +389,7 @@ async def test_who_answered_is_announced_and_stored():
         await thread.answer(thread.requests[0].id, Approve(), by="ann")
         assert (await expect(stream, events.RequestAnswered)).by == "ann"
     stored = await store.read(thread.id)
-    assert [record.by for record in stored if isinstance(record, records.AnswerGiven)] == ["ann"]
+    assert [end.aborted_by for end in stored if isinstance(end, records.TurnEnded)] == ["ann"]
 
 
 async def test_who_aborted_is_stored():
