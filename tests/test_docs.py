@@ -1,0 +1,64 @@
+"""The manual's programs run, its links lead somewhere, and each of its rules has a check."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from codex_trio.spec import CHECKED_RULES
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RULE_ID = r"\b(?:G\d+|(?:[A-Z]{4,8})-\d+)\b"
+
+
+def programs():
+    for page in PAGES:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        for number, block in enumerate(blocks, 1):
+            yield pytest.param(block, id=f"{page.name}-{number}")
+
+
+@pytest.mark.parametrize("program", list(programs()))
+def test_program_runs(program, tmp_path):
+    (script := tmp_path / "test_example.py").write_text(program)
+    is_a_test = re.search(r"^(async )?def test_|\.TestCase$|^class Test", program, re.MULTILINE)
+    runner = ["-m", "pytest", "-q", "--schedules=30"] if is_a_test else []
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENAI_")}
+    command = [sys.executable, "-W", "error", *runner, script]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def documented_rules():
+    semantics = (ROOT / "docs" / "semantics.md").read_text()
+    return set(re.findall(rf"^\| ({RULE_ID}) \|", semantics, re.MULTILINE))
+
+
+def rules_named_in(*folders):
+    paths = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    return {rule for path in paths for rule in re.findall(RULE_ID, path.read_text())}
+
+
+def test_each_rule_has_a_check():
+    """The reference model applies it, or a test outside the model's own names it."""
+    folders = [path for path in (ROOT / "tests").iterdir() if path.name != "spec"]
+    at_top = {r for p in folders if p.is_file() for r in re.findall(RULE_ID, p.read_text())}
+    checked = CHECKED_RULES | at_top | rules_named_in(*folders, "property_tests")
+    assert documented_rules()
+    assert documented_rules() - checked == set()
+
+
+def test_each_rule_that_the_code_names_is_documented():
+    groups = {rule.partition("-")[0] for rule in documented_rules()} | {"HAZ", "WEAK"}
+    named = rules_named_in("codex_trio", "tests", "property_tests")
+    assert {rule for rule in named if rule.partition("-")[0] in groups} <= documented_rules()
