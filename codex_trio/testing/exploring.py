@@ -27,7 +27,7 @@ Body: TypeAlias = Callable[..., Awaitable[object]]
 Test: TypeAlias = Callable[..., None]
 Strategies: TypeAlias = Callable[[int], Strategy] | Exhaustive
 
-_FEW_DEPARTURES = 5
+_FEW_DEPARTURES = 3
 _MOST_FAILURES = 3
 
 

@@ -162,6 +162,20 @@ def _search(
     return findings
 
 
+@st.composite
+def _openings(draw: st.DrawFn) -> list[tuple[str, dict[str, Any]]]:
+    """Often go straight to a running tool, which unrelated draws would seldom reach."""
+
+    def simplest(name: str, **chosen: object) -> tuple[str, dict[str, Any]]:
+        return name, {key: values[0] for key, values in KINDS[name].options.items()} | chosen
+
+    options = KINDS["model_reply"].options
+    which = {key: draw(st.sampled_from(options[key])) for key in ("tool", "variant")}
+    reply = simplest("model_reply", shape="call", **which)
+    way = [reply, simplest("send"), simplest("answer"), simplest("time_passes")]
+    return way[: draw(st.sampled_from((0, 0, 0, 2, 3, 4)))]
+
+
 def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
     class Driver(RuleBasedStateMachine):
         def __init__(self) -> None:
@@ -170,10 +184,12 @@ def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
             self._exits = ExitStack()
             self._machine: ThreadMachine | None = None
 
-        @initialize(seed=st.integers(0, 2**32))
-        def begin(self, seed: int) -> None:
+        @initialize(seed=st.integers(0, 2**32), opening=_openings())
+        def begin(self, seed: int, opening: list[tuple[str, dict[str, Any]]]) -> None:
             self._run = self._exits.enter_context(Run(portfolio(seed)))
             self._machine = self._exits.enter_context(machine.playing(self._run))
+            for name, arguments in opening:
+                self.take(name, UNTIL_QUIET, arguments)
 
         def take(self, name: str, steps: int, arguments: dict[str, Any]) -> None:
             assert self._machine is not None
