@@ -42,7 +42,7 @@ from .tasks.running import Tasks
 from .tasks.step import Sampler
 from .tasks.user_shell import ShellRunner
 from .teardown import Teardown
-from .tracing import TraceLog
+from .tracing import TraceLog, found_in
 from .turnstile import Turnstile
 from .waiters import Waiters
 
@@ -201,7 +201,7 @@ class Session:
                 on_closed()
 
     async def _serve(self, teardown: Teardown) -> None:
-        self._log(trace.Opened, self._resumed)
+        self._log(trace.Opened, self._resumed, found_in(self.state) if self._resumed else None)
         await self._hooks.call("on_thread_start")
         if self._resumed:
             await self._hooks.call("on_thread_resume")

@@ -9,7 +9,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from ..protocol import ops
 from ..protocol.inputs import TraceCarrier
-from ..protocol.trace import TraceEntry
+from ..protocol.trace import Found, LastTurn, TraceEntry
+from ..rollout import ThreadState
 from .jobs import logger
 
 _W3C = TraceContextTextMapPropagator()
@@ -31,6 +32,16 @@ class TraceLog:
 
     def close(self) -> None:
         self._callback = None
+
+
+def found_in(state: ThreadState) -> Found:
+    mailbox = tuple(received.mail for received in state.mailbox)
+    if (turn := state.open_turn or state.interrupted_turn) is None:
+        return Found(None, mailbox)
+    ended = turn is not state.open_turn
+    pending = () if ended else tuple(accepted.input for accepted in turn.pending)
+    schema = turn.options.final_output_json_schema
+    return Found(LastTurn(turn.id, turn.kind, turn.settings.model, ended, schema, pending), mailbox)
 
 
 def current_carrier() -> TraceCarrier | None:

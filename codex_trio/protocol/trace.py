@@ -5,9 +5,10 @@ from typing import Literal
 from attrs import frozen
 
 from .events import Event
+from .inputs import Input, Mail
 from .ops import Submission
-from .tagged import Json, Tagged
-from .turns import ThreadEnd
+from .tagged import Json, JsonObject, Tagged
+from .turns import ThreadEnd, TurnKind
 
 
 class TraceEntry(Tagged):
@@ -16,9 +17,30 @@ class TraceEntry(Tagged):
 
 
 @frozen
+class LastTurn:
+    """A stored turn that is unfinished or, if it has `ended`, was interrupted."""
+
+    id: str
+    kind: TurnKind
+    model: str
+    ended: bool = False
+    output_schema: JsonObject | None = None
+    pending: tuple[Input, ...] = ()
+
+
+@frozen
+class Found:
+    """What a resumed thread found waiting, so that a trace can begin there."""
+
+    last_turn: LastTurn | None = None
+    mailbox: tuple[Mail, ...] = ()
+
+
+@frozen
 class Opened(TraceEntry):
     thread_id: str
     resumed: bool
+    found: Found | None = None
 
 
 @frozen

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..protocol import ops
-from ..protocol.trace import Dispatched, Emitted, TraceEntry
+from ..protocol.trace import Dispatched, Emitted, Opened, TraceEntry
 from .doubt import Doubt
 from .errors import Place, Violation
 from .infer import Unseen, advance, after_crash, distinct, explain, with_release, with_unseen
 from .ledger import Ledger
 from .liveness import insist_on_rest, may_be_waiting
 from .model.state import DIED, Action, Disk, Forbidden, Input, Op, State, Stored
-from .observe import observe
+from .observe import abstract_found, observe
 from .settings_watch import SettingsWatch
 
 _UNSUPPORTED = ("UnsupportedOperation",)
@@ -215,8 +215,11 @@ class Follower:
         if resumed and self._is_new:
             self._has_past = self._may_close_old_turn = True
             self.states = [self.states[0]._replace(waived=self._terms.waived | {"past"})]
-            disks = [Disk((Stored(mailbox=(mail,)),)) for mail in _OLD_MAIL]
-            self.states += [self.states[0]._replace(disk=disk) for disk in disks]
+            pasts = [Stored(), *(Stored(mailbox=(mail,)) for mail in _OLD_MAIL)]
+            if isinstance(entry := place[1], Opened) and entry.found is not None:
+                pasts, self._may_close_old_turn = [abstract_found(entry.found)], False
+                self._mail.update(pasts[0].mailbox)
+            self.states = [self.states[0]._replace(disk=Disk((past,))) for past in pasts]
         self._is_new = False
         self._settings.reopened()
         self._take(place, Action("open", "", resumed))

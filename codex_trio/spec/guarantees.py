@@ -137,7 +137,8 @@ class Watcher(NamedTuple):
         _check("deadlock", not self.closing)
         _check("deadlock", self.running is None or bool(self.asking))
         if self.running is None and state.phase == "open":
-            _check("MAIL-4", not self.trigger_mail)
+            is_held = state.left is not None and not state.left.ended  # For an unfinished turn.
+            _check("MAIL-4", is_held or not self.trigger_mail)
             _check("G3", all(turn in self.crashed for _, turn in self.held))
 
 

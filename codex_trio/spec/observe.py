@@ -17,7 +17,20 @@ from ..protocol.settings import (
     ThreadSettingsOverrides,
 )
 from ..protocol.tagged import Json
-from .model.state import OK, Action, Call, Ending, Forbidden, Input, Op, Patch, Reply, Request
+from .model.state import (
+    OK,
+    Action,
+    Call,
+    Ending,
+    Forbidden,
+    Input,
+    Left,
+    Op,
+    Patch,
+    Reply,
+    Request,
+    Stored,
+)
 
 _SOME_SETTINGS = Settings(
     cwd="/",
@@ -85,6 +98,19 @@ def abstract_input(input: inputs.Input) -> Input:
         case inputs.Mail():
             return Input("trigger_mail" if input.trigger_turn else "mail", input.content)
     return Input("item", getattr(getattr(input, "item", None), "text", ""))
+
+
+def abstract_found(found: trace.Found) -> Stored:
+    mailbox = tuple(map(abstract_input, found.mailbox))
+    if (turn := found.last_turn) is None:
+        return Stored(None, mailbox)
+    pending = tuple(
+        abstract_input(input)
+        for input in turn.pending
+        if isinstance(input, inputs.UserInput) and not input.is_empty
+    )
+    schema = _canonical(turn.output_schema)
+    return Stored(Left(turn.id, turn.kind, turn.model, schema, pending, turn.ended), mailbox)
 
 
 def _is_empty(input: inputs.Input) -> bool:

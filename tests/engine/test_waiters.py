@@ -389,7 +389,7 @@ async def test_who_answered_is_announced_and_stored():
         await thread.answer(thread.requests[0].id, Approve(), by="ann")
         assert (await expect(stream, events.RequestAnswered)).by == "ann"
     stored = await store.read(thread.id)
-    assert [end.aborted_by for end in stored if isinstance(end, records.TurnEnded)] == ["ann"]
+    assert [record.by for record in stored if isinstance(record, records.AnswerGiven)] == ["ann"]
 
 
 async def test_who_aborted_is_stored():
@@ -397,7 +397,7 @@ async def test_who_aborted_is_stored():
     async with asking(EXEC, store=store) as (thread, _, _):
         await thread.answer(*thread.requests, Abort(), by="ann")
     stored = await store.read(thread.id)
-    assert [record.by for record in stored if isinstance(record, records.AnswerGiven)] == ["ann"]
+    assert [end.aborted_by for end in stored if isinstance(end, records.TurnEnded)] == ["ann"]
 
 
 @pytest.mark.parametrize(

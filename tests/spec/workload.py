@@ -49,6 +49,9 @@ class Disk:
             raise ThreadNotFound(thread_id)
         return self, tuple(self.records)
 
+    async def serve(self):
+        pass
+
     async def read(self, thread_id):
         return (await self.claim(thread_id))[1]
 
