@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codex_trio.protocol import events, ops, records
-from codex_trio.protocol.codec import checked_copy, from_json, to_json
+from codex_trio.protocol.codec import checked_copy, decoder_for, from_json, to_json
 from codex_trio.protocol.errors import InvalidRequest
 from codex_trio.protocol.settings import Keep
 from codex_trio.protocol.tagged import Tagged
@@ -77,6 +77,7 @@ def test_round_trip(family, cls, data):
     assert b"\n" not in to_json(value)
     assert from_json(to_json(value), family) == value
     assert checked_copy(value) == value
+    assert decoder_for(cls)(to_json(value)) == value
 
 
 @settings(max_examples=500)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..protocol import events, records
+from ..protocol.codec import to_json
 from ..protocol.errors import LimitExceeded
 from ..protocol.inputs import Input
 from ..rollout import Backlog
@@ -26,7 +27,7 @@ def size_of(value: records.Record | events.EventMsg) -> int:
         case events.ToolProgress() | events.Warning():
             return OVERHEAD + len(value.message)
         case records.InputAccepted() | records.MailReceived():
-            return OVERHEAD + value.input.size
+            return OVERHEAD + len(to_json(value.input))
         case records.SettingsChanged():
             return OVERHEAD + len(value.settings.instructions)
     return OVERHEAD
@@ -34,7 +35,10 @@ def size_of(value: records.Record | events.EventMsg) -> int:
 
 def check_room(what: str, waiting: Backlog[Any], new: Input, limits: Limits) -> None:
     """Raise `LimitExceeded` unless `new` fits beside what is waiting."""
-    if len(waiting) >= limits.waiting_inputs or waiting.size + new.size > limits.waiting_bytes:
+    if (
+        len(waiting) >= limits.waiting_inputs
+        or waiting.size + len(to_json(new)) > limits.waiting_bytes
+    ):
         raise LimitExceeded(
             f"{what} is full ({limits.waiting_inputs:,} messages or {limits.waiting_bytes:,} "
             "bytes); send this again once the model has caught up"

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import attrs
 import cattrs
@@ -47,6 +47,32 @@ def from_data(data: Json, cls: type[T]) -> T:
     except (cattrs.BaseValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
         problems = "; ".join(cattrs.transform_error(error, format_exception=_describe))
         raise InvalidRequest(f"not a valid {cls.__name__}: {problems}") from None
+
+
+def decoder_for(cls: type[T]) -> Callable[[bytes], T]:
+    """`from_json` for many values of one class. It may also raise `msgspec.DecodeError`."""
+    if _is_plain(cast(Any, cls)):
+        return msgspec.json.Decoder(cls, dec_hook=_convert_variant).decode
+    return functools.partial(from_json, cls=cls)
+
+
+@functools.cache
+def _is_plain(hint: Any) -> bool:
+    """Whether the wire spells it as Python does, so that msgspec needs no help to build it."""
+    if not attrs.has(hint):
+        return hint is not Keep and all(map(_is_plain, get_args(hint)))
+    fields = attrs.fields(hint)
+    return hint not in (ErrorInfo, Granular) and all(
+        not field.metadata and not hasattr(field.type, "tag") and _is_plain(field.type)
+        for field in fields
+    )
+
+
+def _convert_variant(family: type[Tagged], data: Json) -> Tagged:
+    cls: Any = family.variants.get(data.get("type", "")) if type(data) is dict else None
+    if cls is not None and _is_plain(cls):
+        return msgspec.convert(data, cls, dec_hook=_convert_variant)  # type: ignore[no-any-return]
+    return from_data(data, family)
 
 
 def checked_copy(value: T) -> T:
@@ -111,7 +137,7 @@ def _fields_reader(cls: type) -> _Structure:
 
 
 def _unstructure_tagged(value: Tagged) -> Json:
-    if isinstance(value, UnknownOp):
+    if type(value) is UnknownOp:
         return {**to_data(value.fields), "type": to_data(value.type)}
     cls: type = type(value)
     fields = _fields_writer(cls)(value)

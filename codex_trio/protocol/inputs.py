@@ -57,23 +57,13 @@ class Mention(Content):
     path: str
 
 
+_NO_TEXT = Text("")
+
+
 class Input(Tagged):
     """Something that a turn can be given: Codex's `TurnInput`."""
 
     __slots__ = ()
-
-    @property
-    def size(self) -> int:
-        """The length of all the text in it."""
-        return _text_length(self)
-
-
-def _text_length(value: object) -> int:
-    if isinstance(value, str):
-        return len(value)
-    if isinstance(value, Tagged):
-        value = [getattr(value, name) for name in value.__match_args__]  # type: ignore[attr-defined]
-    return sum(map(_text_length, value)) if isinstance(value, tuple | list) else 0
 
 
 @frozen
@@ -89,7 +79,7 @@ class UserInput(Input):
 
     @property
     def is_empty(self) -> bool:
-        return all(isinstance(part, Text) and not part.text for part in self.content)
+        return self.content.count(_NO_TEXT) == len(self.content)
 
 
 @frozen

@@ -1,32 +1,30 @@
 """A queue of input that knows its size."""
 
-from collections import deque
-from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from ..protocol.codec import to_json
 from ..protocol.records import InputAccepted, MailReceived
 
 R = TypeVar("R", InputAccepted, MailReceived)
 
 
-class Backlog(Generic[R]):
-    __slots__ = ("_entries", "size")
+class Backlog(list[R], Generic[R]):
+    """Add with `append`, and remove with `take`."""
 
-    def __init__(self) -> None:
-        self._entries: deque[R] = deque()
-        self.size = 0
+    _size = 0
+    _measured = 0
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    @property
+    def size(self) -> int:
+        """In bytes. Each entry is measured once, and only if someone asks."""
+        self._size += sum(len(to_json(entry.input)) for entry in self[self._measured :])
+        self._measured = len(self)
+        return self._size
 
-    def __iter__(self) -> Iterator[R]:
-        return iter(self._entries)
-
-    def add(self, entry: R) -> None:
-        self._entries.append(entry)
-        self.size += entry.input.size
-
-    def take(self) -> R:
-        entry = self._entries.popleft()
-        self.size -= entry.input.size
-        return entry
+    def take(self, count: int) -> list[R]:
+        taken = self[:count]
+        if len(taken) != count:
+            raise IndexError("less is waiting than is delivered")
+        del self[:count]
+        self._size = self._measured = 0
+        return taken

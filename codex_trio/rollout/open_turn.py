@@ -60,7 +60,7 @@ class OpenTurn:
         return bool(asking) and running <= asking
 
     def view(self, ended: records.TurnEnded | None = None) -> Turn:
-        waiting = tuple([accepted.input for accepted in self.pending])
+        waiting = tuple([accepted.input for accepted in self.pending]) if self.pending else ()
         return Turn(
             self.id,
             self.kind,
@@ -68,13 +68,13 @@ class OpenTurn:
             tuple(self.items),
             self.usage,
             self.last_agent_message,
-            error=ended.error if ended else None,
-            pending=() if ended else waiting,
-            undelivered=waiting if ended else (),
-            parent_turn_id=self.options.parent_turn_id,
-            root_turn_id=self.root_turn_id,
-            started_at_ms=self.started_at_ms,
-            completed_at_ms=ended.at_ms if ended else None,
+            ended.error if ended else None,
+            () if ended else waiting,
+            waiting if ended else (),
+            self.options.parent_turn_id,
+            self.root_turn_id,
+            self.started_at_ms,
+            ended.at_ms if ended else None,
         )
 
 

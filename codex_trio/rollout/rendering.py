@@ -18,15 +18,15 @@ from ..protocol.turns import MailItem, TurnItem, UserMessageItem
 
 def render(input_id: str, given: Input) -> tuple[Message | None, TurnItem | None]:
     """The history item and the display item for `given`."""
-    match given:
-        case UserInput() if not given.is_empty:
-            message = Message("user", tuple([_part(content) for content in given.content]))
-            return message, UserMessageItem(input_id, given.content, given.client_id)
-        case Mail():
-            return Message.of("user", _letter(given)), MailItem(input_id, given)
-        case ItemInput():
-            return given.item, None
-    return None, None
+    if isinstance(given, UserInput):
+        if given.is_empty:
+            return None, None
+        message = Message("user", tuple(map(_part, given.content)))
+        return message, UserMessageItem(input_id, given.content, given.client_id)
+    if isinstance(given, Mail):
+        return Message.of("user", _letter(given)), MailItem(input_id, given)
+    assert isinstance(given, ItemInput)
+    return given.item, None
 
 
 def _part(content: Content) -> Part:

@@ -114,7 +114,7 @@ class ThreadState:
             case records.PartialTextKept():
                 self._turn.items.append(AgentMessageItem(record.item_id, record.text, partial=True))
             case records.MailReceived():
-                self.mailbox.add(record)
+                self.mailbox.append(record)
             case records.SettingsChanged():
                 self.settings = record.settings
             case records.ContextChanged():
@@ -180,17 +180,15 @@ class ThreadState:
 
     def _accept(self, accepted: records.InputAccepted) -> None:
         turn = self._turn
-        turn.pending.add(accepted)
+        turn.pending.append(accepted)
         if (client_id := _client_id(accepted.input)) is not None:
             self.receipts[client_id] = Receipt(accepted.digest, turn.id, accepted.id == turn.id)
 
     def _deliver(self, inputs: int, mails: int) -> None:
         turn = self._turn
-        for _ in range(inputs):
-            accepted = turn.pending.take()
+        for accepted in turn.pending.take(inputs):
             self._show(accepted.id, accepted.input)
-        for _ in range(mails):
-            received = self.mailbox.take()
+        for received in self.mailbox.take(mails) if mails else ():
             self._show(received.id, received.mail)
             if received.root_turn_id not in (None, turn.root_turn_id):
                 turn.root_turn_id = None  # MAIL-15

@@ -1,10 +1,11 @@
 """Reading stored records, with the same errors in every store."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 import msgspec
 
-from ..protocol.codec import from_data
+from ..protocol.codec import decoder_for, from_data
 from ..protocol.errors import InvalidRequest, RolloutDamaged, UnsupportedFormat
 from ..protocol.records import FORMAT_VERSION, Record, ThreadCreated
 from ..protocol.tagged import Json
@@ -24,11 +25,27 @@ def decode_rollout(numbered: Iterable[tuple[int, bytes]], source: str, unit: str
     records: list[Record] = []
     for number, encoded in numbered:
         try:
-            data = msgspec.json.decode(encoded)
-            records.append(from_data(data, Record) if records else _header(data, source))
+            if records:
+                records.append(_decoder(_read_tag(encoded).type)(encoded))
+            else:
+                records.append(_header(msgspec.json.decode(encoded), source))
         except (*NOT_JSON, InvalidRequest) as error:
             raise RolloutDamaged(f"{source}, {unit} {number}: {error}") from None
     return records
+
+
+class _Tag(msgspec.Struct):
+    type: str
+
+
+_read_tag = msgspec.json.Decoder(_Tag).decode
+
+
+@functools.cache
+def _decoder(tag: str) -> Callable[[bytes], Record]:
+    if tag not in Record.variants:
+        raise InvalidRequest(f"{tag!r} is not a kind of Record")
+    return decoder_for(Record.variants[tag])
 
 
 def summarize(header: bytes) -> Summary:
