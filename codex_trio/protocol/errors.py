@@ -77,6 +77,10 @@ class LimitExceeded(InvalidRequest):
     """A message, the pending input or the mailbox is past its limit. Nothing was accepted."""
 
 
+class ConfigError(CodexError):
+    """A configuration or rules file cannot be used. It names the file, and the line or key."""
+
+
 class UnsupportedOperation(CodexError):
     """Nothing in this thread handles the Op."""
 
