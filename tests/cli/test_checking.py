@@ -69,7 +69,7 @@ def test_a_failure_stops_check_and_replays_in_another_process(cli):
 
 @linux_only
 def test_ctrl_c_ends_the_jobs_and_says_what_they_covered(cli):
-    terminal = cli.on_terminal("check", "--seconds", "3600", "--jobs", "2")
+    terminal = cli.on_terminal("check", "--seconds", "3600", "--jobs", "2", "--seed", "5")
     terminal.expect(r"--seed \d+.*\n[1-9][\d,]* schedules")
     pid = terminal.process.pid
     jobs = Path(f"/proc/{pid}/task").glob("*/children")

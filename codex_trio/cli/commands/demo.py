@@ -10,7 +10,7 @@ from . import trace_option
 @click.command()
 @trace_option
 def demo(trace: Path | None) -> None:
-    """Watch a steer, an approval, an interrupt, a shutdown and a hand-over.
+    """Watch turns being steered, stopped and handed over.
 
     The model is scripted, so this needs no key and no network. The engine, the store and the
     processes are real, and each claim is checked.

@@ -18,7 +18,7 @@ from . import json_option
 )
 @json_option
 def verify(trace: str, rules: Literal["codex", "strict"], as_json: bool) -> None:
-    """Hold a trace to the rules, and name the first line that breaks one.
+    """Name the first line of a trace that breaks a rule.
 
     TRACE is a file of JSON Lines, as from `run --trace`, or `-` for stdin.
     """
