@@ -110,12 +110,17 @@ class _Tree:
         try:
             for fd in stdio:
                 os.set_inheritable(fd, False)
+            actions: list[tuple[object, ...]] = [
+                (os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(stdio)
+            ]
+            if os.isatty(stdio[0]):  # The first terminal that a session's leader opens controls it.
+                actions[0] = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(stdio[0]), os.O_RDWR, 0)
             os.chdir(cwd)
             self.pid = os.posix_spawn(
                 argv[0],
                 argv,
                 env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(stdio)],
+                file_actions=actions,
                 setsid=True,
                 # Python ignores the first two, and a host in the background may ignore the third.
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT),

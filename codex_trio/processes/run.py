@@ -1,18 +1,14 @@
-"""Running a command that takes no input to its end."""
+"""Running a command on a console."""
 
-import os
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import trio
 from attrs import frozen
 
 from .command import Command
-from .trees import Reapers
-
-#: What a pipe holds by default, and the most that Linux lets a command enlarge it to.
-_PIPE_BYTES = 64 * 1024
-_LARGEST_PIPE_BYTES = 1024 * 1024
+from .console import Console
+from .trees import ProcessTree, Reapers
 
 
 @frozen
@@ -26,46 +22,36 @@ class Outcome:
     escaped: bool
 
 
+@asynccontextmanager
+async def open_command(
+    reapers: Reapers, command: Command, console: Console
+) -> AsyncIterator[ProcessTree]:
+    """Start `command`, or raise `OSError`, and relay its console while the block runs.
+
+    Leaving the block, for any reason, ends the tree and then delivers the rest of what it wrote.
+    """
+    stdio = {"stdin": console.stdin, "stdout": console.stdout, "stderr": console.stdout}
+    try:
+        async with reapers.open_tree(command, **stdio) as tree, trio.open_nursery() as nursery:
+            nursery.start_soon(console.relay_output)
+            nursery.start_soon(console.relay_input)
+            yield tree
+            nursery.cancel_scope.cancel()
+    finally:
+        console.drain()
+
+
 async def run_command(
     reapers: Reapers, command: Command, on_output: Callable[[bytes], None], *, timeout: float
 ) -> Outcome:
-    """Run `command` until it exits or `timeout` seconds pass, then end its tree.
-
-    `on_output` gets stdout and stderr, merged. Raises `OSError` if the command cannot start. When
-    cancelled, this still ends the tree and delivers what it wrote.
-    """
-    async with AsyncExitStack() as stack:
-        stdin = os.open(os.devnull, os.O_RDONLY)
-        stack.callback(os.close, stdin)
-        # Our copy of the writing end stays open. The end of the output is the end of the tree, not
-        # of the pipe, which a process outside the tree may have been handed.
-        reader, writer = os.pipe()
-        stack.callback(os.close, reader)
-        stack.callback(os.close, writer)
-        os.set_blocking(reader, False)
-        stack.callback(_read, reader, _LARGEST_PIPE_BYTES, on_output)
-        tree = await stack.enter_async_context(
-            reapers.open_tree(command, stdin=stdin, stdout=writer, stderr=writer)
-        )
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_relay, reader, on_output)
+    """Run `command`, with no input, until it exits or `timeout` seconds pass; then end its tree."""
+    with Console(on_output) as console:
+        async with open_command(reapers, command, console) as tree:
             with trio.move_on_after(timeout) as limit:
                 await tree.wait()
-            nursery.cancel_scope.cancel()
     return Outcome(
         exit_code=tree.exit_code,
         timed_out=limit.cancelled_caught,
         killed_descendants=tree.exit_code is not None and not tree.finished,
         escaped=tree.escaped,
     )
-
-
-async def _relay(reader: int, on_output: Callable[[bytes], None]) -> None:
-    while True:
-        await trio.lowlevel.wait_readable(reader)
-        _read(reader, _PIPE_BYTES, on_output)
-
-
-def _read(reader: int, size: int, on_output: Callable[[bytes], None]) -> None:
-    with suppress(BlockingIOError):
-        on_output(os.read(reader, size))

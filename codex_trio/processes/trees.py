@@ -88,7 +88,7 @@ class ProcessTree:
         self.pid = pid
         #: As a shell reports it: 128 + N after signal N. Set by `wait`.
         self.exit_code: int | None = None
-        #: Whether `wait` saw the last process of the tree exit.
+        #: Whether the last process of the tree was seen to exit.
         self.finished = False
         #: Whether processes may have outlived the `async with`.
         self.escaped = False
@@ -96,15 +96,32 @@ class ProcessTree:
     async def wait(self) -> None:
         """Wait for the command itself. `exit_code` stays `None` if its reaper died first."""
         if self.exit_code is None:
-            with suppress(ConnectionError):
-                report, self.exit_code = await self._reaper.receive()
-                self.finished = report is Report.FINISHED
+            await self._take_report()
+
+    async def wait_for_all(self) -> None:
+        """Wait for its descendants too. `finished` stays false if its reaper died first."""
+        await self.wait()
+        if not self.finished:
+            await self._take_report()
+
+    def interrupt(self) -> None:
+        """Send SIGINT to the command's group, while its pid cannot name another."""
+        if self.exit_code is None:
+            self._signal_group(signal.SIGINT)
+
+    async def _take_report(self) -> None:
+        with suppress(ConnectionError):
+            report, self.exit_code = await self._reaper.receive()
+            self.finished = report is Report.FINISHED
+
+    def _signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
 
     async def _kill(self) -> None:
         if not await self._reaper.dismiss():
             self.escaped = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)  # All that can be found without the reaper.
+            self._signal_group(signal.SIGKILL)  # All that can be found without the reaper.
 
 
 class Reapers:

@@ -3,41 +3,98 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
-
-import trio
 
 from ..policy import command_environment
 from ..ports import ToolContext
 from ..processes import Command, Reapers, run_command
-from .exec_report import ExecReport
+from ..protocol.errors import InvalidRequest, UnsupportedOperation
+from ..protocol.text import BYTES_PER_TOKEN
+from .exec_report import MAX_OUTPUT_TOKENS, ExecReport
 
 TIME_LIMIT = 3600
 
-_OWN_TAG = re.compile(r"<(?=[\s/]*(?:user_shell_command|command|result)\b)", re.IGNORECASE)
+_OWN_TAG = re.compile(r"<(?=[\s/]*+(?:user_shell_command|command|result)\b)", re.IGNORECASE)
 
 
 class LoginShell:
+    """Runs commands with no sandbox and no approval (SHELL-4).
+
+    Their output goes to the model, so by default they get none of the host's secrets.
+    """
+
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        self._env = dict(env or {})
+
     async def run(
         self, command: str, context: ToolContext[Any], report: Callable[[str], None]
     ) -> None:
-        env = command_environment(os.environ, {}, context.thread_id)
-        shell = shutil.which(os.environ.get("SHELL", "")) or "/bin/sh"
-        program = Command((shell, "-lc", command), context.settings.cwd, env)
+        argv = (await context.run_blocking(_login_shell), "-lc", command)
+        env = command_environment(os.environ, self._env, context.thread_id)
+        try:
+            program = Command(argv, context.settings.cwd, env)
+        except ValueError as error:
+            raise InvalidRequest(f"The command was not run: {error}") from error
         reapers = await Reapers.of(context.resources)
-        began = trio.current_time()
-        with ExecReport(program, context, "user_shell") as progress:
+        with ExecReport(argv, program.cwd, "user_shell", context, context.emit) as progress:
             try:
-                outcome = await run_command(reapers, program, progress.add, timeout=TIME_LIMIT)
-                progress.finish(outcome, 1)
-            except OSError as error:
-                progress.add(f"Could not start: {error}".encode())
-            finally:
-                output = _OWN_TAG.sub("&lt;", progress._output.text(40_000))
-                report(
-                    f"<user_shell_command>\n<command>\n{_OWN_TAG.sub('&lt;', command)}\n</command>\n"
-                    f"<result>\nExit code: {progress._exit_code}\n"
-                    f"Duration: {trio.current_time() - began:.4f} seconds\n"
-                    f"Output:\n{output}\n</result>\n</user_shell_command>"
-                )
+                notes = await _run(reapers, program, progress)
+            except BaseException:
+                report(_record(command, progress, []))  # Before its last event (SHELL-6).
+                raise
+        report(_record(command, progress, notes))
+
+
+def _login_shell() -> str:
+    """`$SHELL`, or else the one in the user's account. This reads the disk."""
+    if os.name != "posix":
+        raise UnsupportedOperation("Shell commands need a POSIX system, such as Linux or macOS.")
+    import pwd
+
+    try:
+        name = os.environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
+    except KeyError:  # A container's user may have no account.
+        name = ""
+    name = name or "/bin/sh"
+    if (shell := shutil.which(name, path=os.defpath)) is None:
+        raise UnsupportedOperation(f"The login shell {name!r} cannot be run. Check $SHELL.")
+    return shell
+
+
+async def _run(reapers: Reapers, program: Command, progress: ExecReport) -> list[str]:
+    """Returns what else the model should know."""
+    try:
+        outcome = await run_command(reapers, program, progress.add, timeout=TIME_LIMIT)
+    except OSError as error:
+        progress.could_not_start(error)
+        return []
+    progress.escaped = outcome.escaped
+    if outcome.exit_code is None:
+        progress.ending = "timed_out" if outcome.timed_out else "lost"
+    else:
+        progress.ending, progress.exit_code = "exited", outcome.exit_code
+    return ["It left processes running, which were stopped."] if outcome.killed_descendants else []
+
+
+def _record(command: str, progress: ExecReport, notes: list[str]) -> str:
+    lines = [
+        "<user_shell_command>",
+        "<command>",
+        _as_text(command),
+        "</command>",
+        "<result>",
+        f"Exit code: {progress.exit_code}",
+        f"Duration: {progress.duration:.4f} seconds",
+        *(f"Note: {note}" for note in [*progress.notes, *notes]),
+        "Output:",
+        _as_text(progress.output.text(MAX_OUTPUT_TOKENS * BYTES_PER_TOKEN)),
+        "</result>",
+        "</user_shell_command>",
+    ]
+    return "\n".join(lines)
+
+
+def _as_text(text: str) -> str:
+    """Escape only the record's own tags, so that the model sees code as it is."""
+    return _OWN_TAG.sub("&lt;", text)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,15 +11,13 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from codex_trio import Approve, Deny, events, open_engine, open_thread
-from codex_trio.protocol.items import FunctionCallOutput
+from codex_trio import Approve, Deny, events, open_engine
 from codex_trio.testing import ScriptedModel, call, say
 from codex_trio.tools import coding_tools
 
-from .trees import (
-    SLEEPER,
+from ..commands import BASH, UNASKED, command, printed_in, watched_thread
+from ..trees import (
     STRAYS,
-    Gate,
     children,
     descriptors,
     each_stray,
@@ -31,58 +28,14 @@ from .trees import (
 
 pytestmark = linux_only
 
-UNASKED = {"sandbox": "danger-full-access", "approval_policy": "never"}
-BASH = shutil.which("bash")
-
-
-def command(cmd, **arguments):
-    return call("exec_command", cmd=cmd, **arguments)
-
-
-class Watched:
-    """A thread in its first turn, and the events read from it so far."""
-
-    def __init__(self, thread, stream):
-        self.thread, self._stream, self._seen = thread, stream, []
-
-    async def next(self, kind):
-        async for event in self._stream:
-            self._seen.append(event.msg)
-            if isinstance(event.msg, kind):
-                return event.msg
-        raise AssertionError(f"no {kind}")
-
-    async def number(self):
-        return int((await self.next(events.ExecCommandOutputDelta)).chunk)
-
-    def seen(self, kind):
-        return [msg for msg in self._seen if isinstance(msg, kind)]
-
-    async def outputs(self):
-        """What the model is told, once the turn completes."""
-        await self.next(events.TurnComplete)
-        return [item.output for item in self.thread.history if isinstance(item, FunctionCallOutput)]
-
-    async def printed(self):
-        [output] = await self.outputs()
-        return output.partition("\nOutput:\n")[2]
-
 
 @pytest.fixture
 def turn(tmp_path):
     @asynccontextmanager
-    async def start(*calls, env=None, **options):
-        model = ScriptedModel([list(calls), say("Done.")])
-        tools = coding_tools(env=env)
-        before = children(), descriptors()
-        async with open_thread(
-            model=model, tools=tools, cwd=tmp_path, **UNASKED | options
-        ) as thread:
-            with thread.events() as stream:
-                await thread.start_or_steer("Go.")
-                yield Watched(thread, stream)
-        assert (children(), descriptors()) == before
-        assert not working_in(tmp_path)
+    async def start(*calls, **options):
+        async with watched_thread(tmp_path, **options) as run:
+            await run.start(*calls)
+            yield run
 
     return start
 
@@ -93,7 +46,7 @@ def turn(tmp_path):
 )
 async def test_the_model_and_the_client_see_the_result(turn, tmp_path, ending, code, status):
     script = f"echo one; echo two >&2; echo three; {ending}"
-    async with turn(command(script, yield_time_ms=1, tty=False)) as run:
+    async with turn(command(script)) as run:
         [output] = await run.outputs()
     assert re.fullmatch(
         r"Chunk ID: [0-9a-f]{6}\nWall time: \d+\.\d{4} seconds\n"
@@ -103,6 +56,7 @@ async def test_the_model_and_the_client_see_the_result(turn, tmp_path, ending, c
     [begin], [end] = run.seen(events.ExecCommandBegin), run.seen(events.ExecCommandEnd)
     assert (begin.command, begin.cwd) == ((BASH, "-c", script), str(tmp_path))
     assert (end.call_id, end.exit_code, end.status) == (begin.call_id, code, status)
+    assert (end.ending, end.process_id) == ("exited", None)
     streamed = b"".join(delta.chunk for delta in run.seen(events.ExecCommandOutputDelta))
     assert streamed.decode() == end.aggregated_output == "one\ntwo\nthree\n"
 
@@ -159,8 +113,7 @@ async def test_calls_overlap(turn, tmp_path):
         ({"cmd": "ls", "shell": "no-such-shell"}, "no shell"),
         ({"cmd": "ls", "shell": "/bin"}, "no shell"),
         ({"cmd": "ls", "shell": "s\0h"}, "no shell"),
-        ({"cmd": "ls", "timeout_ms": 0}, "timeout_ms"),
-        ({"cmd": "ls", "timeout_ms": 3_600_001}, "3600000"),
+        ({"cmd": "ls", "yield_time_ms": "soon"}, "yield_time_ms"),
         ({"cmd": "ls", "max_output_tokens": -1}, "max_output_tokens"),
     ],
 )
@@ -180,9 +133,8 @@ async def test_a_folder_that_vanishes_during_approval(turn, tmp_path):
         [output] = await run.outputs()
     assert f"in '{tmp_path}/sub'" in output
     assert "No such file or directory" in output
-    assert [(end.status, end.exit_code) for end in run.seen(events.ExecCommandEnd)] == [
-        ("failed", -1)
-    ]
+    [end] = run.seen(events.ExecCommandEnd)
+    assert (end.status, end.exit_code, end.ending) == ("failed", -1, "not_started")
 
 
 # Approval
@@ -262,8 +214,9 @@ def test_importing_tools_does_not_import_processes():
 
 
 @each_stray
-async def test_g2_the_tree_is_reaped_before_turn_aborted(turn, tmp_path, stray):
-    async with turn(command(f"trap '' INT TERM; {stray}\nsleep 600")) as run:
+@pytest.mark.parametrize("tty", [False, True])
+async def test_g2_the_tree_is_reaped_before_turn_aborted(turn, tmp_path, stray, tty):
+    async with turn(command(f"trap '' INT TERM; {stray}\nread _; sleep 600", tty=tty)) as run:
         pid = await run.number()
         assert pid in working_in(tmp_path)
         await run.thread.interrupt()
@@ -272,7 +225,8 @@ async def test_g2_the_tree_is_reaped_before_turn_aborted(turn, tmp_path, stray):
         assert not working_in(tmp_path)
     assert not aborted.stragglers
     [end] = run.seen(events.ExecCommandEnd)
-    assert (end.status, end.exit_code, end.aggregated_output) == ("failed", -1, f"{pid}\n")
+    assert (end.status, end.exit_code, end.ending) == ("failed", -1, "stopped")
+    assert end.aggregated_output.split() == [str(pid)]
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -286,28 +240,6 @@ async def test_g10_the_tree_ends_with_the_block(turn, cancelled):
     assert not exists(pid)
 
 
-async def test_a_background_child_does_not_hold_up_the_call(turn, tmp_path):
-    gate = Gate(tmp_path)
-    async with turn(command(f"setsid {SLEEPER} & {gate.wait}")) as run:
-        pid = await run.number()
-        await gate.open()
-        [output] = await run.outputs()
-        assert not exists(pid)
-    assert "exited with code 0" in output
-    assert "left processes in the background, which were killed" in output
-
-
-async def test_a_timeout_ends_the_tree_and_keeps_the_output(mock_clock, turn):
-    async with turn(command(f"setsid {SLEEPER} | cat & wait", timeout_ms=500)) as run:
-        pid = await run.number()
-        mock_clock.jump(0.5)
-        [output] = await run.outputs()
-        assert not exists(pid)
-    assert "exited with code 124" in output
-    assert "timed out" in output
-    assert output.endswith(f"Output:\n{pid}\n")
-
-
 async def test_the_model_is_told_of_a_killed_reaper(turn):
     async with turn(command("echo $PPID; exec sleep 600", workdir="/")) as run:
         reaper = await run.number()
@@ -315,6 +247,7 @@ async def test_the_model_is_told_of_a_killed_reaper(turn):
         [output] = await run.outputs()
     assert "exited with code -1" in output
     assert "may still be running" in output
+    assert [end.ending for end in run.seen(events.ExecCommandEnd)] == ["lost"]
 
 
 async def test_g10_threads_share_reapers_until_the_engine_closes():
@@ -324,9 +257,8 @@ async def test_g10_threads_share_reapers_until_the_engine_closes():
         for _ in range(3):
             model = ScriptedModel([command("echo $PPID"), say("Done.")])
             async with await engine.start_thread(model=model) as thread:
-                with thread.events() as stream:
-                    await thread.start_or_steer("Go.")
-                    reapers.add(int(await Watched(thread, stream).printed()))
+                await thread.run("Go.")
+                reapers.add(int(printed_in(model.requests[-1].input[-1].output)))
         assert children() - before[0] == reapers
     assert len(reapers) == 1
     assert (children(), descriptors()) == before
@@ -359,8 +291,9 @@ async def test_max_output_tokens_keeps_both_ends(turn):
         assert await run.printed() == "0123\n... 12 bytes omitted ...\nghij"
 
 
-async def test_an_endless_flood_can_be_interrupted(turn):
-    async with turn(command("yes & setsid yes & yes")) as run:
+@pytest.mark.parametrize("tty", [False, True])
+async def test_an_endless_flood_can_be_interrupted(turn, tty):
+    async with turn(command("yes & setsid yes & yes", tty=tty)) as run:
         await run.next(events.ExecCommandOutputDelta)
         await run.thread.interrupt()
         assert not (await run.next(events.TurnAborted)).stragglers
