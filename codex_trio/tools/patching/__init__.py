@@ -1,0 +1,1 @@
+"""The patch format: parsing, checking against the disk, writing, and diffs."""
