@@ -9,12 +9,13 @@ from ...ports import ModelRequest
 from ...protocol.codec import to_data
 from ...protocol.items import (
     CustomToolCall,
+    CustomToolCallOutput,
     FunctionCall,
+    FunctionCallOutput,
     InputAudio,
     InputImage,
     InputText,
     Message,
-    Part,
     Reasoning,
     ResponseItem,
 )
@@ -32,6 +33,7 @@ class _ItemEncoder:
     """Equal encoders share a thread's cache. An item that cannot be sent encodes as nothing."""
 
     plain_reasoning: bool
+    freeform: bool
 
     def __call__(self, item: ResponseItem) -> bytes:
         # Nothing is stored on the server, so reasoning is only of use if it carries its content.
@@ -39,18 +41,21 @@ class _ItemEncoder:
             item.encrypted_content or (self.plain_reasoning and item.content)
         ):
             return b""
+        if not self.freeform:
+            item = _as_function(item)
         data = to_data(item)
         if isinstance(item, Message):
-            data["content"] = [_message_part(part) for part in item.content]
-        found = _ID.fullmatch(data.get("id", ""))
-        if not found or found[1] != _ID_PREFIXES[type(item)]:
-            data.pop("id", None)
+            data["content"] = list(map(_message_part, data["content"]))
+        if "id" in data:
+            found = _ID.fullmatch(data["id"])
+            if not found or found[1] != _ID_PREFIXES[type(item)]:
+                del data["id"]
         return msgspec.json.encode(data)
 
 
-def encode_history(request: ModelRequest, *, plain_reasoning: bool) -> list[bytes]:
-    """`plain_reasoning` says whether the service takes reasoning that is not encrypted."""
-    encode = _ItemEncoder(plain_reasoning)
+def encode_history(request: ModelRequest, *, plain_reasoning: bool, freeform: bool) -> list[bytes]:
+    """The flags say whether the service takes unencrypted reasoning, and custom tool calls."""
+    encode = _ItemEncoder(plain_reasoning, freeform)
     encoded = request.encoded.of(request.input, encode).copy()
     for index in _dangling_reasoning(request.input):
         encoded[index] = b""
@@ -59,9 +64,20 @@ def encode_history(request: ModelRequest, *, plain_reasoning: bool) -> list[byte
     return list(filter(None, encoded))
 
 
-def _message_part(part: Part) -> Json:
-    data = to_data(_NO_AUDIO if isinstance(part, InputAudio) else part)
-    return {"detail": "auto", **data} if isinstance(part, InputImage) else data
+def _as_function(item: ResponseItem) -> ResponseItem:
+    """A thread may have begun with a provider that has custom tools."""
+    if isinstance(item, CustomToolCall):
+        arguments = msgspec.json.encode({"input": item.input}).decode()
+        return FunctionCall(item.call_id, item.name, arguments)
+    if isinstance(item, CustomToolCallOutput):
+        return FunctionCallOutput(item.call_id, item.output)
+    return item
+
+
+def _message_part(part: Json) -> Json:
+    if part["type"] == InputAudio.tag:
+        return to_data(_NO_AUDIO)
+    return {"detail": "auto", **part} if part["type"] == InputImage.tag else part
 
 
 def _dangling_reasoning(items: tuple[ResponseItem, ...]) -> set[int]:

@@ -23,6 +23,8 @@ class Responses:
         name: The model that a thread starts with.
         base_url: By default `OPENAI_BASE_URL`, and otherwise OpenAI's.
         api_key: By default `OPENAI_API_KEY`. With `""`, no key is sent.
+        freeform_tools: Whether a tool with a grammar is sent as a custom tool rather than as a
+            function. By default, only to OpenAI's own endpoint.
         extra_body: Merged into each request. A value of `None` removes that field.
         http_client: Used in place of the engine's pool, and never closed.
         max_retries: For each step of a turn.
@@ -41,6 +43,7 @@ class Responses:
         tool_choice: str | JsonObject | None = None,
         parallel_tool_calls: bool | None = None,
         verbosity: Literal["low", "medium", "high"] | None = None,
+        freeform_tools: bool | None = None,
         extra_body: JsonObject | None = None,
         extra_headers: Mapping[str, str] | None = None,
         http_client: httpx2.AsyncClient | None = None,
@@ -51,6 +54,7 @@ class Responses:
         if not name.strip():
             raise InvalidRequest("the model's name must not be blank")
         self._name = name
+        self._freeform_tools = freeform_tools
         self._body = BodyWriter(
             temperature=temperature,
             top_p=top_p,
@@ -80,6 +84,8 @@ class Responses:
 
     async def respond(self, request: ModelRequest, output: ModelOutput) -> Completion:
         """Make one attempt, or raise `ModelError`. Cancellation closes the connection."""
-        history = encode_history(request, plain_reasoning=not self._endpoint.is_openai)
-        body = self._body.write(request, history)
+        is_openai = self._endpoint.is_openai
+        freeform = is_openai if self._freeform_tools is None else self._freeform_tools
+        history = encode_history(request, plain_reasoning=not is_openai, freeform=freeform)
+        body = self._body.write(request, history, freeform=freeform)
         return await self._endpoint.post(request, body, ReplyReader(output).read)

@@ -37,11 +37,11 @@ class BodyWriter:
         except (TypeError, ValueError) as error:
             raise InvalidRequest(f"extra_body must be JSON: {error}") from None
 
-    def write(self, request: ModelRequest, history: list[bytes]) -> bytes:
-        fields = _merged(self._fields(request), self.extra_body)
+    def write(self, request: ModelRequest, history: list[bytes], *, freeform: bool) -> bytes:
+        fields = _merged(self._fields(request, freeform), self.extra_body)
         return msgspec.json.encode({**fields, "input": [msgspec.Raw(b",".join(history))]})
 
-    def _fields(self, request: ModelRequest) -> JsonObject:
+    def _fields(self, request: ModelRequest, freeform: bool) -> JsonObject:
         settings = request.settings
         summary = None if settings.summary == "none" else settings.summary
         fields = {
@@ -60,22 +60,24 @@ class BodyWriter:
             "max_output_tokens": self.max_output_tokens,
         }
         if request.tools:
-            fields["tools"] = [self._tool(spec) for spec in request.tools]
+            fields["tools"] = [self._tool(spec, freeform) for spec in request.tools]
             fields["tool_choice"] = self.tool_choice
             fields["parallel_tool_calls"] = self.parallel_tool_calls
         return fields
 
-    def _tool(self, spec: ToolSpec) -> msgspec.Raw:
+    def _tool(self, spec: ToolSpec, freeform: bool) -> msgspec.Raw:
         if (encoded := self._tools.get(spec)) is None:
-            tool = {
-                "type": "function",
-                "name": spec.name,
-                "description": spec.description,
-                "parameters": spec.parameters,
-                "strict": False,  # Otherwise the service makes every parameter required.
-            }
+            tool = {"name": spec.name, "description": spec.description, **_form(spec, freeform)}
             encoded = self._tools[spec] = msgspec.Raw(msgspec.json.encode(to_data(tool)))
         return encoded
+
+
+def _form(spec: ToolSpec, freeform: bool) -> JsonObject:
+    if freeform and spec.grammar is not None:
+        grammar = {"type": "grammar", "syntax": "lark", "definition": spec.grammar}
+        return {"type": "custom", "format": grammar}
+    # If it were strict, the service would make every parameter required.
+    return {"type": "function", "parameters": spec.parameters, "strict": False}
 
 
 def _present(**fields: Json) -> JsonObject | None:
