@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ..policy import is_planning
 from ..ports import Tool, ToolContext
 from ..protocol.codec import to_data
 from ..protocol.errors import ToolError
@@ -34,7 +35,7 @@ def request_user_input(*, any_mode: bool = False) -> Tool:
             Meta(min_length=1),
         ],
     ) -> Json:
-        if not any_mode and context.settings.collaboration_mode.mode != "plan":
+        if not (any_mode or is_planning(context.settings)):
             raise ToolError("request_user_input works only in Plan mode. Ask in your reply.")
         if len({question.id for question in questions}) < len(questions):
             raise ToolError("Each question needs an id of its own.")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..policy import is_planning
 from ..ports import ToolContext
 from ..protocol.errors import ToolError
 from ..protocol.events import PlanStep, PlanUpdate
@@ -19,7 +20,7 @@ async def update_plan(
             most one step in progress.
         explanation: Why the list has changed, if that is not obvious.
     """
-    if context.settings.collaboration_mode.mode == "plan":
+    if is_planning(context.settings):
         raise ToolError("update_plan tracks work under way, so Plan mode refuses it.")
     context.emit(PlanUpdate(plan, explanation))
     return "Plan updated"
