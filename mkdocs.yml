@@ -6,6 +6,7 @@ nav:
       - tools.md
       - models.md
       - commands.md
+      - configuration.md
       - history.md
       - storage.md
       - deployment.md

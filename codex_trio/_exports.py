@@ -1,5 +1,8 @@
 """The names that the package root offers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .api import open_engine, open_thread
 from .engine.engine import Engine
 from .engine.following import TurnStream
@@ -14,6 +17,7 @@ from .protocol.answers import Abort, Approve, ApproveForSession, Deny
 from .protocol.codec import from_json, to_json
 from .protocol.errors import (
     CodexError,
+    ConfigError,
     Fatal,
     HandingOver,
     InternalAgentDied,
@@ -69,12 +73,25 @@ from .protocol.turns import (
 from .protocol.usage import Usage
 from .tools import tool
 
+if TYPE_CHECKING:
+    from .config import Config, load_config
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Configuration brings a provider and the coding tools, which many hosts never import."""
+        if name not in __all__:
+            raise AttributeError(f"module 'codex_trio' has no attribute {name!r}")
+        return getattr(import_module("codex_trio.config"), name)
+
+
 __all__ = [
     "Abort",
     "Approve",
     "ApproveForSession",
     "CodexError",
     "CollaborationMode",
+    "Config",
+    "ConfigError",
     "Deny",
     "Engine",
     "EventStream",
@@ -142,6 +159,7 @@ __all__ = [
     "from_json",
     "inputs",
     "items",
+    "load_config",
     "open_engine",
     "open_thread",
     "ops",

@@ -1,0 +1,21 @@
+"""Codex's configuration files, and the extensions that brief a coding agent."""
+
+from .agents_md import AgentsMd
+from .context import coding_context
+from .load import Config, load_config
+from .projects import Projects
+from .prompts import CODING_INSTRUCTIONS
+from .situation import EnvironmentContext, PermissionsContext
+from .skills import Skills
+
+__all__ = [
+    "CODING_INSTRUCTIONS",
+    "AgentsMd",
+    "Config",
+    "EnvironmentContext",
+    "PermissionsContext",
+    "Projects",
+    "Skills",
+    "coding_context",
+    "load_config",
+]

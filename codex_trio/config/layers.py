@@ -1,0 +1,142 @@
+"""Finding the layers of configuration, in Codex's order."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+from ..protocol.errors import ConfigError
+from ..tools.files import resolved
+from .files import read_data
+from .projects import Projects, Trust
+from .table import Layer, Name, Table, dotted
+
+#: A repository does not choose where credentials go, what the host runs, or what is trusted.
+_NOT_FOR_PROJECTS = (
+    "apps_mcp_product_sku",
+    "chatgpt_base_url",
+    "experimental_realtime_webrtc_call_base_url",
+    "experimental_realtime_ws_base_url",
+    "model_provider",
+    "model_providers",
+    "notify",
+    "openai_base_url",
+    "otel",
+    "profile",
+    "profiles",
+    "project_root_markers",
+    "projects",
+    "responses_api_metadata",
+)
+
+
+@frozen
+class Sources:
+    """The arguments of `load_config`, with absolute paths."""
+
+    cwd: Path
+    profile: str | None
+    overrides: tuple[str, ...]
+    home: Path
+    system: Path
+
+
+class Stack:
+    """Reads every layer. `folders` are those of the active ones, where rules and hooks live."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.files: list[Path] = []
+        self.warnings: list[str] = []
+        self.folders = [sources.system, sources.home]
+        self.required = self.read(sources.system / "requirements.toml")
+        base = [layer for folder in self.folders for layer in self.read(folder / "config.toml")]
+        overrides = [_override(text, sources.cwd) for text in sources.overrides]
+        self.managed = self.read(sources.system / "managed_config.toml")
+        top = [*overrides, *self.managed]
+        base += self._profile(sources, Table.of(*base, *top))
+        self.projects = _projects(Table.of(*base, *top))
+        self.layers = [*base, *self._project(sources), *top]
+
+    def read(self, path: Path, parse: Callable[[str], Any] = tomllib.loads) -> list[Layer]:
+        """One layer, or none if the file is missing (MISC-8)."""
+        if (data := read_data(path, parse)) is None:
+            return []
+        self.files.append(path)
+        return [Layer(str(path), path.parent, data)]
+
+    def _profile(self, sources: Sources, keys: Table) -> list[Layer]:
+        name = keys.get("profile", Name) if sources.profile is None else sources.profile
+        if name is None:
+            return []
+        tables = keys.table("profiles").table(name)
+        layers = [
+            Layer(f"{layer.source} [{dotted(tables.path)}]", layer.folder, own.table(name).data)
+            for layer in keys.layers
+            if layer.has(tables.path) and (own := Table.of(layer).table("profiles"))
+        ]
+        path = sources.home / f"{name}.config.toml"
+        if re.fullmatch(r"[\w.-]+", name):
+            layers += self.read(path)
+        if layers:
+            return layers
+        problem = f"there is neither {path} nor [{dotted(tables.path)}] in config.toml"
+        if sources.profile is None:
+            raise keys.error("profile", problem)
+        raise ConfigError(f"unknown profile {name!r}: {problem}")
+
+    def _project(self, sources: Sources) -> Iterator[Layer]:
+        folders = self.projects.folders(sources.cwd)
+        is_shunned = self.projects.trust_of(sources.cwd) == "untrusted"
+        for folder in folders:
+            own = folder / ".codex"
+            if not os.path.isdir(own) or resolved(own) == resolved(sources.home):  # noqa: PTH112
+                continue
+            if is_shunned or self.projects.trust_of(folder) != "trusted":
+                key = dotted(("projects", str(folders[0]), "trust_level"))
+                self.warnings.append(
+                    f"The settings and rules in {own} are off, as the project is not trusted. "
+                    f'To use them, set {key} = "trusted" in {sources.home / "config.toml"}.'
+                )
+                continue
+            self.folders.append(own)
+            for layer in self.read(own / "config.toml"):
+                for key in sorted(layer.data.keys() & _NOT_FOR_PROJECTS):
+                    del layer.data[key]
+                    self.warnings.append(f"{layer.source}: {key}: a project cannot set this.")
+                yield evolve(layer, project=folders[0])
+
+
+def _projects(keys: Table) -> Projects:
+    entries = keys.table("projects")
+    trust: dict[str | Path, Trust] = {}
+    for path in entries.data:
+        if level := entries.table(path).get("trust_level", Trust):
+            if "\0" in path:
+                raise entries.error(path, "is not a path")
+            trust[entries.place(path, path)] = level
+    return Projects(keys.get("project_root_markers", tuple[Name, ...], (".git",)), trust)
+
+
+def _override(text: str, cwd: Path) -> Layer:
+    """`key=value`, where a value that is not TOML is a string. Errors leave the value out."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    path = _key_path(key)
+    if not (equals and all(path)):
+        raise ConfigError(f"the override {key!r} is not of the form key=value")
+    try:
+        (data,) = tomllib.loads(f"value = {value}").values()
+    except (ValueError, RecursionError):
+        data = value.strip("\"'")
+    for name in reversed(path):
+        data = {name: data}
+    return Layer("override", cwd, data)
+
+
+def _key_path(key: str) -> list[str]:
+    """Split at the dots that are outside quotes."""
+    names = re.findall(r"""(?:^|\.)\s*(?:"([^"]*)"|'([^']*)'|([^.]*))""", key)
+    return ["".join(name).strip() for name in names]

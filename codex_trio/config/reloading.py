@@ -1,0 +1,53 @@
+"""`ReloadUserConfig`."""
+
+from collections.abc import Callable, Sequence
+
+import trio
+from attrs import frozen
+
+from ..ports import Extension, RunningService, Stage, ThreadContext
+from ..protocol.errors import ConfigError
+from ..protocol.ops import ReloadUserConfig, Submission
+
+
+class Reloader(Extension):
+    """As an extension, it stands for `context`. As a service, it replaces that (MISC-7).
+
+    New extensions have read nothing yet, so each thread's next turn sees the files as they are.
+    """
+
+    ops = (ReloadUserConfig,)
+    tools = ()
+    stage = Stage.TURN
+
+    def __init__(
+        self, context: Sequence[Extension], read_again: Callable[[], Sequence[Extension]]
+    ) -> None:
+        self._context = context
+        self._read_again = read_again
+
+    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
+        for extension in self._context:
+            await extension.on_turn_start(thread, turn_id)
+
+    async def serve(
+        self, thread: ThreadContext, *, task_status: trio.TaskStatus[RunningService]
+    ) -> None:
+        task_status.started(_Running(self, thread))
+        await trio.sleep_forever()
+
+    def reload(self) -> None:
+        """This blocks. After a `ConfigError`, nothing has changed."""
+        self._context = self._read_again()
+
+
+@frozen
+class _Running:
+    reloader: Reloader
+    thread: ThreadContext
+
+    async def handle(self, submission: Submission) -> None:
+        try:
+            await self.thread.run_blocking(self.reloader.reload)
+        except ConfigError as error:
+            raise ConfigError(f"The old configuration stays. {error}") from None

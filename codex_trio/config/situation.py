@@ -1,0 +1,82 @@
+"""Telling the model where it works and what it may do.
+
+These act as a turn starts, so a running turn keeps the text that fits its own settings.
+"""
+
+import shutil
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+
+from ..ports import Extension, ThreadContext
+from ..protocol.items import Message
+from ..protocol.settings import Granular, Settings
+from . import prompts
+from .preamble import as_line, wrapped
+
+
+class PermissionsContext(Extension):
+    """Tells the model the sandbox, the approval policy, how to escalate, and of Plan mode."""
+
+    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
+        settings = thread.settings
+        texts = [wrapped("permissions instructions", *_sandbox(settings), *_approvals(settings))]
+        if settings.collaboration_mode.mode == "plan":
+            texts.append(wrapped("collaboration_mode", prompts.PLAN_MODE))
+        thread.set_preamble("PermissionsContext", Message.of("developer", "\n\n".join(texts)))
+
+
+class EnvironmentContext(Extension):
+    """Tells the model the working folder, the shell and the date."""
+
+    _shell: str | None = None
+
+    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
+        if self._shell is None:  # That of `exec_command`, whatever the user's own is.
+            has_bash = await thread.run_blocking(partial(shutil.which, "bash"))
+            self._shell = "bash" if has_bash else "sh"
+        now = datetime.now().astimezone()
+        facts = {
+            "cwd": thread.settings.cwd,
+            "shell": self._shell,
+            "current_date": now.date(),
+            "timezone": now.tzname(),
+        }
+        lines = (f"  <{tag}>{as_line(value)}</{tag}>" for tag, value in facts.items())
+        text = wrapped("environment_context", *lines)
+        thread.set_preamble("EnvironmentContext", Message.of("user", text))
+
+
+def _sandbox(settings: Settings) -> Iterator[str]:
+    policy = settings.sandbox_policy
+    yield f"The sandbox mode is `{policy.mode}`."
+    match policy.mode:
+        case "danger-full-access":
+            yield "Commands have all of the user's access to files and the network. Take care."
+            return
+        case "external-sandbox":
+            yield "The host isolates this machine, and commands have no other sandbox."
+        case "read-only":
+            yield "Commands can read files, other than credentials, and cannot change any."
+        case "workspace-write":
+            roots = [settings.cwd, *policy.writable_roots]
+            roots += [] if policy.exclude_slash_tmp else ["/tmp"]
+            roots += [] if policy.exclude_tmpdir_env_var else ["$TMPDIR"]
+            yield "Commands can read files, other than credentials. They can write only under:"
+            yield from (f"- {as_line(root)}" for root in roots)
+            yield "Even there, `.git`, `.agents` and `.codex` are read-only."
+    yield f"Network access is {'on' if policy.network_access else 'off'}."
+
+
+def _approvals(settings: Settings) -> Iterator[str]:
+    policy = settings.approval_policy
+    yield f"The approval policy is `{'granular' if isinstance(policy, Granular) else policy}`."
+    match policy:
+        case "never":
+            yield "Nobody is asked: whatever would need approval is refused."
+        case "untrusted":
+            yield "The user is asked before each patch, and each command that no rule allows."
+        case Granular():
+            yield "Some kinds of request go to the user, and the others are refused."
+    if settings.sandbox_policy.mode in ("read-only", "workspace-write"):
+        yield prompts.ESCALATION if policy == "on-request" else prompts.NO_ESCALATION
