@@ -1,6 +1,28 @@
-"""What a command may do, and what it must ask for first. Pure functions."""
+"""What a command or a patch may do, and what it must ask for first. Pure functions."""
 
-from .approval import command_needs_approval
-from .environment import command_environment
+from .access import FULL_ACCESS, PROTECTED_NAMES, Access
+from .approval import Verdict, input_needs_approval, is_planning, judge_command, judge_patch
+from .environment import DEFAULT_ENVIRONMENT, EnvironmentPolicy, command_environment
+from .rule_syntax import allow_rule_text, parse_rules
+from .rules import Rule
+from .scripts import SHELLS, Script, read_script
 
-__all__ = ["command_environment", "command_needs_approval"]
+__all__ = [
+    "DEFAULT_ENVIRONMENT",
+    "FULL_ACCESS",
+    "PROTECTED_NAMES",
+    "SHELLS",
+    "Access",
+    "EnvironmentPolicy",
+    "Rule",
+    "Script",
+    "Verdict",
+    "allow_rule_text",
+    "command_environment",
+    "input_needs_approval",
+    "is_planning",
+    "judge_command",
+    "judge_patch",
+    "parse_rules",
+    "read_script",
+]

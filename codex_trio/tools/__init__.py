@@ -1,6 +1,19 @@
 """Tools for a model to call."""
 
+from ..policy import EnvironmentPolicy
 from .coding import coding_tools
+from .dynamic import dynamic_tool
 from .function import FunctionTool, tool
+from .rule_files import RuleFiles
+from .terminals import BackgroundTerminal, background_terminals
 
-__all__ = ["FunctionTool", "coding_tools", "tool"]
+__all__ = [
+    "BackgroundTerminal",
+    "EnvironmentPolicy",
+    "FunctionTool",
+    "RuleFiles",
+    "background_terminals",
+    "coding_tools",
+    "dynamic_tool",
+    "tool",
+]

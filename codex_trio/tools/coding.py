@@ -1,18 +1,49 @@
 """The built-in tools of a coding agent."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from ..policy import DEFAULT_ENVIRONMENT, EnvironmentPolicy
 from ..ports import Tool
+from .rule_files import RuleFiles
 
 
-def coding_tools(*, env: Mapping[str, str] | None = None) -> list[Tool]:
-    """The tools with which a model works on this machine: `exec_command`.
+def coding_tools(
+    *,
+    env: Mapping[str, str] | None = None,
+    environment: EnvironmentPolicy = DEFAULT_ENVIRONMENT,
+    rules: RuleFiles | None = None,
+    unreadable: Iterable[str | os.PathLike[str]] = (),
+    allow_login_shell: bool = True,
+) -> list[Tool]:
+    """The tools with which a model works on this machine, within its thread's `sandbox`.
 
-    Commands inherit only a few harmless variables of the host; `env` adds others.
+    Commands inherit the host's variables that `environment` selects, by default a few harmless
+    ones; `env` adds others. `rules` allow, ask before or forbid commands by their first words.
+    The paths in `unreadable` are hidden in every mode, so no command may then leave the sandbox.
     """
     if os.name != "posix":
         raise NotImplementedError("coding_tools() needs a POSIX system, such as Linux or macOS")
-    from .exec_command import ExecCommand  # Hosts with only function tools never import it.
+    # Hosts with only function tools never import these.
+    from .exec_command import ExecCommand
+    from .permissions import Permissions
+    from .request_permissions import RequestPermissions
+    from .request_user_input import request_user_input
+    from .update_plan import update_plan
+    from .write_stdin import WriteStdin
 
-    return [ExecCommand(env or {})]
+    rules = rules or RuleFiles([])
+    permissions = Permissions(unreadable, rules)
+    return [
+        ExecCommand(
+            permissions,
+            rules,
+            env=env or {},
+            environment=environment,
+            allow_login_shell=allow_login_shell,
+        ),
+        WriteStdin(),
+        update_plan,
+        request_user_input(),
+        RequestPermissions(permissions),
+    ]

@@ -1,0 +1,219 @@
+"""Working out a call's `Access` from its settings, its grants and the disk."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from ..policy import FULL_ACCESS, PROTECTED_NAMES, Access, is_planning
+from ..ports import ToolContext
+from ..protocol import answers
+from ..protocol.errors import ToolError
+from ..protocol.settings import Settings
+from .files import read_file, resolved
+from .grants import granted_to
+from .rule_files import RuleFiles
+
+#: Hidden until the user grants them. Relative ones are in the home folder.
+CREDENTIALS = (
+    *(".ssh", ".gnupg", ".password-store", ".netrc", ".git-credentials", ".pgpass", ".my.cnf"),
+    *(".aws", ".azure", ".oci", ".kube", ".docker", ".vault-token", ".terraform.d"),
+    *(".npmrc", ".pypirc", ".gem/credentials", ".cargo/credentials", ".cargo/credentials.toml"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".cache/huggingface/token"),
+    *(".bash_history", ".zsh_history", ".claude", ".claude.json", ".mozilla"),
+    *(".local/share/keyrings", "Library/Keychains"),
+    *("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets"),
+)
+#: The same, in `~/.config` and `$XDG_CONFIG_HOME`.
+CONFIG_CREDENTIALS = (
+    *("gcloud", "gh", "glab-cli", "git/credentials", "op", "rclone", "sops"),
+    *("chromium", "google-chrome"),
+)
+
+_MAX_LINKS = 40
+
+
+class Permissions:
+    """`unreadable` is hidden and the files of `rules` are read-only, on top of the defaults."""
+
+    def __init__(
+        self,
+        unreadable: Iterable[str | os.PathLike[str]] = (),
+        rules: RuleFiles | None = None,
+    ) -> None:
+        if isinstance(unreadable, str):
+            raise TypeError("unreadable takes a list of paths, not a string")
+        self._unreadable = [Path(path).expanduser() for path in unreadable]
+        self._rules = rules or RuleFiles([])
+
+    async def access(self, context: ToolContext[Any]) -> Access:
+        """Raises `ToolError` if a writable root cannot be trusted."""
+        settings = context.settings
+        if _is_unrestricted(settings) and not (self._unreadable or is_planning(settings)):
+            return FULL_ACCESS
+        grants = await granted_to(context)
+        return await context.run_blocking(partial(self._survey, context, grants))
+
+    def is_private(self, path: Path, context: ToolContext[Any]) -> bool:
+        """Whether no grant can open this resolved path. This reads the disk."""
+        return any(path.is_relative_to(resolved(place)) for place in self._private(context))
+
+    def _private(self, context: ToolContext[Any]) -> list[Path]:
+        chosen = [Path(context.settings.cwd, path) for path in self._unreadable]
+        store = [Path(path).absolute() for path in context.private_paths]
+        return [Path("/proc"), *_codex_homes(), *store, *chosen]
+
+    def _survey(self, context: ToolContext[Any], grants: Sequence[answers.Permissions]) -> Access:
+        settings, cwd = context.settings, Path(context.settings.cwd)
+        private = self._private(context)
+        hidden = [*private, *_credentials()]
+        projects, temporary = _roots(settings)
+
+        access = Access(
+            network=_is_unrestricted(settings)
+            or settings.sandbox_policy.network_access
+            or any(grant.network.enabled for grant in grants),
+            sealed=bool(self._unreadable),
+        )
+        access = access.with_level("none", map(resolved, hidden))
+        # Skills are for the model to read, and a workspace may be a worktree in Codex's home.
+        shown = [resolved(_codex_homes()[0]) / "skills", cwd]
+        access = _revealing(access, shown).with_level("none", map(resolved, hidden))
+        access = _with_roots(access, [*projects, *temporary])
+        access = access.with_level("none", map(resolved, hidden))
+
+        def usable(paths: Iterable[str]) -> list[Path]:
+            real = (path for path in map(Path, paths) if resolved(path) == path)
+            return [path for path in real if not self.is_private(path, context)]
+
+        writes = usable(path for grant in grants for path in grant.file_system.write)
+        writes = [] if is_planning(settings) else writes
+        access = _revealing(access, usable(p for grant in grants for p in grant.file_system.read))
+        access = access.with_level("write", writes)
+
+        folders = [resolved(path) for path in projects + writes if path.parent != path]
+        guarded = [
+            path
+            for path in [*self._rules.places, *(p for root in folders for p in _guarded_in(root))]
+            if path not in projects + writes
+        ]
+        # These are protected if they exist, but it would be rude to hold their names.
+        around = [
+            p / name for p in (*resolved(cwd).parents, *temporary) for name in PROTECTED_NAMES
+        ]
+        real = [path for path in [*map(resolved, guarded), *around] if path not in writes]
+        access = access.with_level("read", [p for p in real if access.level(p) == "write"])
+        links = (link for path in guarded + hidden for link in _links_on(path))
+        return evolve(
+            access,
+            reserved=tuple(map(resolved, [*guarded, _codex_homes()[0]])),
+            loose_links=tuple(link for link in links if access.level(link.parent) == "write"),
+        )
+
+
+def _is_unrestricted(settings: Settings) -> bool:
+    return settings.sandbox_policy.mode in ("danger-full-access", "external-sandbox")
+
+
+def _roots(settings: Settings) -> tuple[list[Path], list[Path]]:
+    """The writable folders: those of projects, and those for temporary files."""
+    policy = settings.sandbox_policy
+    if policy.mode == "read-only" or is_planning(settings):
+        return [], []
+    if _is_unrestricted(settings):
+        return [Path("/")], []
+    temporary = [] if policy.exclude_slash_tmp else [Path("/tmp")]
+    if not policy.exclude_tmpdir_env_var and os.environ.get("TMPDIR", "").startswith("/"):
+        temporary.append(Path(os.environ["TMPDIR"]))
+    return [Path(settings.cwd), *map(Path, policy.writable_roots)], temporary
+
+
+def _with_roots(access: Access, roots: list[Path]) -> Access:
+    """A command can plant a link where it may write, so such a link must open nothing new."""
+    everything = access.with_level("write", map(resolved, roots))
+    doubtful = {
+        root: link
+        for root in roots
+        for link in _links_on(root)
+        if everything.level(link.parent) == "write"
+    }
+    access = access.with_level("write", (resolved(root) for root in roots if root not in doubtful))
+    for root, link in doubtful.items():
+        if not access.can_write(resolved(root)):
+            raise ToolError(
+                f"The writable root {str(root)!r} goes through the symbolic link {str(link)!r}, "
+                "which a command could have made. The user must give the real path instead."
+            )
+    return access
+
+
+def _revealing(access: Access, paths: list[Path]) -> Access:
+    return access.with_level(
+        "read", (p for p in paths if access.level(p) == "none" and _is_real(p))
+    )
+
+
+def _is_real(path: Path) -> bool:
+    return resolved(path) == path
+
+
+def _guarded_in(root: Path) -> Iterator[Path]:
+    if os.path.isdir(root):  # noqa: PTH112  (`Path.is_dir` can raise.)
+        yield from (root / name for name in PROTECTED_NAMES)
+    with suppress(OSError, ValueError):  # In a worktree, `.git` is a file that names the folder.
+        git = root / _first_line(root / ".git").removeprefix("gitdir: ")
+        yield git
+        yield git / _first_line(git / "commondir")
+
+
+def _first_line(path: Path) -> str:
+    line = os.fsdecode(read_file(resolved(path), 8192).data).partition("\n")[0].strip()
+    if not line or "\0" in line:
+        raise ValueError("not a path")
+    return line
+
+
+def _links_on(path: Path) -> list[Path]:
+    """Each symbolic link that resolving `path` goes through."""
+    links: list[Path] = []
+    here, names = Path("/"), list(path.absolute().parts)
+    while names and len(links) < _MAX_LINKS:
+        name = names.pop(0)
+        here = here.parent if name == ".." else here / name
+        with suppress(OSError):
+            names[:0] = here.readlink().parts
+            links.append(here)
+            here = here.parent
+    return links
+
+
+def _homes() -> list[Path]:
+    """`$HOME`, and the account's own, which is where ssh looks."""
+    import pwd  # Windows has none, and can import this module.
+
+    homes = [os.environ.get("HOME", "")]
+    with suppress(KeyError):  # A container's user may have no account.
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    return [Path(home) for home in dict.fromkeys(homes) if home] or [Path("/")]
+
+
+def _codex_homes() -> list[Path]:
+    """The one in use comes first."""
+    chosen = os.environ.get("CODEX_HOME")
+    usual = [home / ".codex" for home in _homes()]
+    return [Path(chosen).expanduser().absolute(), *usual] if chosen else usual
+
+
+def _credentials() -> list[Path]:
+    homes = _homes()
+    configs = [home / ".config" for home in homes]
+    if config := os.environ.get("XDG_CONFIG_HOME"):
+        configs.append(Path(config))
+    return [
+        *(home / name for home in homes for name in CREDENTIALS),
+        *(folder / name for folder in configs for name in CONFIG_CREDENTIALS),
+    ]
