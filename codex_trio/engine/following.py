@@ -10,6 +10,7 @@ import trio
 from ..protocol import events
 from ..protocol.answers import Answer, Deny
 from ..protocol.errors import (
+    HandingOver,
     InternalAgentDied,
     InvalidOutput,
     RequestClosed,
@@ -82,7 +83,7 @@ async def _answer(
 
 
 async def _send(request: events.Request, answer: Answer, send: SendAnswer) -> None:
-    with suppress(RequestClosed, InternalAgentDied):
+    with suppress(RequestClosed, HandingOver, InternalAgentDied):
         await send(request, answer)
 
 

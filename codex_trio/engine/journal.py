@@ -1,6 +1,5 @@
 """The rollout writer. Appending never waits; a flush says whether the store has it all."""
 
-import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -122,16 +121,13 @@ class Journal:
         return self._is_released
 
     async def write_until_cancelled(self) -> None:
-        retry_delay = math.inf
         try:
             while not self.has_lost_claim:
-                with trio.move_on_after(retry_delay):
-                    await self._next.wanted.wait()
-                if await self._write():
-                    retry_delay = math.inf
-                elif retry_delay == math.inf:
-                    retry_delay = FIRST_RETRY_DELAY
-                else:
+                await self._next.wanted.wait()
+                retry_delay = FIRST_RETRY_DELAY
+                while not await self._write() and not self.has_lost_claim:
+                    with trio.move_on_after(retry_delay):
+                        await self._next.wanted.wait()
                     retry_delay = min(2 * retry_delay, LONGEST_RETRY_DELAY)
         finally:
             self._current.over.set()

@@ -11,6 +11,7 @@ from ..ports import Extension, Model, Service, Tool, ToolSpec, UserShell
 from ..protocol.codec import checked_copy
 from ..protocol.errors import InvalidRequest
 from ..protocol.settings import (
+    NO_OVERRIDES,
     ApprovalPolicy,
     CollaborationMode,
     ReasoningSummary,
@@ -121,6 +122,8 @@ def settings_patch(options: SettingsOptions, model: str | None) -> ThreadSetting
     patch: dict[str, Any] = {
         name: value for name, value in options.items() if name in SettingsOptions.__optional_keys__
     }
+    if not patch and model is None:
+        return NO_OVERRIDES
     if patch.get("cwd") is not None:
         patch["cwd"] = str(Path(patch["cwd"]).expanduser().absolute())
     sandbox = patch.pop("sandbox", None)

@@ -26,7 +26,7 @@ from .jobs import Job, Jobs
 from .journal import Journal
 from .mail import lineage_of
 from .options import Equipment
-from .tracing import current_trace_id
+from .tracing import current_trace_id, span
 from .turn import ActiveTurn
 from .waiters import Waiters
 
@@ -84,7 +84,9 @@ class Slot:
         return self._fill(records.TurnOpened(turn_id, self._system.now_ms(), kind, options))
 
     def reserve_again(self, settings: Settings) -> ActiveTurn:
-        return self._fill(records.TurnRecovered(settings))
+        turn = self._fill(records.TurnRecovered(settings))
+        turn.working = self.stragglers  # Those of its interrupted run are still its own (G2).
+        return turn
 
     def _fill(self, record: records.Record) -> ActiveTurn:
         self._journal.append(record)
@@ -151,7 +153,7 @@ class Slot:
 
     async def _run(self, turn: ActiveTurn, job: Job) -> None:
         name = "turn" if turn.opened.kind == "regular" else turn.opened.kind
-        with self._tracer.start_as_current_span(f"session_task.{name}"):
+        with span(self._tracer, f"session_task.{name}"):
             await self._task(turn)
         # No checkpoint since the task's last look at its input, so no steer came between (G3).
         if not job.scope.cancel_called:
@@ -206,13 +208,12 @@ class Slot:
             self._waiters.withdraw_all()
             turn.keep_partial_items()
             self._vacate(turn)
-            self.stragglers = turn.working
             self._auxiliary += [job] if job else []  # So that a retry waits for it too.
         return has_stopped
 
     def _vacate(self, turn: ActiveTurn) -> None:
         turn.is_released = True
-        self.turn = self._job = None
+        self.turn, self._job, self.stragglers = None, None, turn.working
 
     async def _end(self, turn: ActiveTurn, aborted: AbortReason | None) -> None:
         self._waiters.withdraw_all()

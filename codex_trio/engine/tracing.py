@@ -1,7 +1,7 @@
 """Two kinds of tracing: OpenTelemetry spans, and the entries for a `trace=` callback."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -59,9 +59,21 @@ def annotate(key: str, value: int) -> None:
     trace.get_current_span().set_attribute(key, value)
 
 
+def span(
+    tracer: trace.Tracer,
+    name: str,
+    parent: Context | None = None,
+    attributes: Mapping[str, str] | None = None,
+) -> AbstractContextManager[object]:
+    """A current span. Making one current is the costly part, and pointless if nobody traces."""
+    started = tracer.start_span(name, parent, attributes=attributes)
+    is_untraced = started is trace.INVALID_SPAN and trace.get_current_span() is started
+    return nullcontext() if is_untraced else trace.use_span(started, end_on_exit=True)
+
+
 def dispatch_span(
     tracer: trace.Tracer, submission: ops.Submission
-) -> AbstractContextManager[trace.Span]:
+) -> AbstractContextManager[object]:
     kind = submission.op.tag or "unknown"
     is_audio = isinstance(submission.op, ops.RealtimeConversationAudio)
     attributes = {
@@ -69,9 +81,7 @@ def dispatch_span(
         "codex.op": kind,
         "level": "debug" if is_audio else "info",
     }
-    return tracer.start_as_current_span(
-        f"op.dispatch.{kind}", _parent(submission.trace), attributes=attributes
-    )
+    return span(tracer, f"op.dispatch.{kind}", _parent(submission.trace), attributes)
 
 
 def _parent(carrier: TraceCarrier | None) -> Context:

@@ -121,6 +121,8 @@ class Settings:
 
     def patched(self, patch: ThreadSettingsOverrides) -> "Settings":
         """These settings with the whole patch applied, or `InvalidRequest`."""
+        if patch is NO_OVERRIDES:
+            return self
         changes = {
             name: value
             for name in (attribute.name for attribute in fields(Settings))

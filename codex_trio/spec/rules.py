@@ -1,6 +1,7 @@
 """The ids of the rules in docs/semantics.md, and which of them a trace can show."""
 
 from collections.abc import Collection
+from functools import cache
 
 
 def _ids(**groups: Collection[int]) -> frozenset[str]:
@@ -76,6 +77,7 @@ def unchecked_rules(logged: Collection[str], *, slots_known: bool) -> list[str]:
     return sorted(OTHER_RULES.union(_NEVER_SHOWN, *hidden), key=in_order)
 
 
+@cache
 def in_order(rule: str) -> tuple[str, int]:
     group = rule.rstrip("0123456789")
     return group, int(rule.removeprefix(group))

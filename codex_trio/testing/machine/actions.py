@@ -4,6 +4,7 @@ An async action is a client: it runs in a task of its own, so the schedule decid
 arrives. A plain one happens between two steps. The first option of a parameter is the simplest.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import trio
 from attrs import evolve
 
+from ...engine.requests import op_for
 from ...engine.thread import Thread
 from ...protocol import answers, events, inputs, items, ops
 from ...protocol.answers import Abort, Approve, ApproveForSession, Deny
@@ -31,13 +33,16 @@ class Kind(NamedTuple):
 
 
 KINDS: dict[str, Kind] = {}
+#: A client may act several times in a row, as people and retrying programs do.
+_TIMES = (1, 1, 1, 2, 2, 3)
 
 
 def action(weight: int, **options: Sequence[Any]) -> Callable[[F], F]:
     """`weight` says how often `check` picks it. An option that is repeated is likelier."""
 
     def register(function: F) -> F:
-        KINDS[function.__name__] = Kind(function, weight, options)
+        repeats = {"times": _TIMES} if inspect.iscoroutinefunction(function) else {}
+        KINDS[function.__name__] = Kind(function, weight, options | repeats)
         return function
 
     return register
@@ -56,7 +61,7 @@ _PATCHES = {
     "tight": ThreadSettingsOverrides(max_steps=2, auto_compact_tokens=15),
 }
 _DECISIONS = {"yes": Approve(), "no": Deny(), "always": ApproveForSession(), "abort": Abort()}
-_RARELY = (False, False, False, True)
+_RARELY = (False, False, True)
 #: The Ops that leave the slot alone: a service's, or ones that nothing here handles.
 _OTHER_OPS = (
     ops.CleanBackgroundTerminals(),
@@ -160,31 +165,41 @@ async def mail(stage: Stage, thread: Thread, n: int, trigger: bool, bare: bool) 
 @action(
     7,
     decision=("yes", "yes", "yes", "no", "always", "abort"),
-    which=("oldest", "oldest", "newest", "stale"),
+    which=("oldest", "oldest", "newest", "stale", "next", "next"),
     bare=_RARELY,
 )
 async def answer(
     stage: Stage, thread: Thread, n: int, decision: str, which: str, bare: bool
 ) -> None:
-    open_now = thread.requests
-    if which != "stale" and open_now:
+    if which == "next":
+        with thread.events() as stream:
+            async for event in stream:
+                if isinstance(event.msg, events.Request):
+                    stage.last_answered = event.msg
+                    break
+    elif which != "stale" and (open_now := thread.requests):
         stage.last_answered = open_now[0 if which == "oldest" else -1]
     request = stage.last_answered or events.ToolApprovalRequest("none", {}, id="none")
-    if isinstance(request, events.RequestUserInput):
-        op = ops.UserInputAnswer(request.turn_id, answers.UserAnswers())
-        await (thread.submit(op) if bare else thread.answer(request, op.response))
-    elif bare:
-        await thread.submit(ops.ExecApproval(request.id, _DECISIONS[decision]))
-    else:
-        await thread.answer(request, _DECISIONS[decision])
+    op = op_for(request, _handle(decision, request))
+    if bare:
+        await thread.submit(op)
+    elif request in thread.requests:
+        await thread.answer(request, _handle(decision, request))
+    else:  # `answer` would refuse it on sight, yet it may go stale while it is in the queue.
+        await thread.perform(evolve(op, expected_request_id=request.id))
 
 
 # Control
 
 
-@action(5, which=("any", "any", "current", "last"), bare=_RARELY)
-async def interrupt(stage: Stage, thread: Thread, n: int, which: str, bare: bool) -> None:
+@action(5, which=("any", "any", "current", "last"), bare=_RARELY, undo=_RARELY)
+async def interrupt(
+    stage: Stage, thread: Thread, n: int, which: str, bare: bool, undo: bool
+) -> None:
+    running = thread.active_turn
     await _send(thread, ops.Interrupt(_turn_id(thread, which)), bare)
+    if undo and running is not None:
+        await _send(thread, ops.RecoverTurn(running.id), bare)
 
 
 @action(2, patch=tuple(_PATCHES), bare=_RARELY)

@@ -113,15 +113,17 @@ class ThreadMachine:
             sim.run.note(action)
         name = f"{action.name} {action.number}"
         if action.name in KINDS:
-            function = partial(KINDS[action.name].function, stage, **action.arguments)
-            if inspect.iscoroutinefunction(function):
-                stage.start_client(name, lambda thread: function(thread, action.number))
+            arguments = dict(action.arguments)
+            times = arguments.pop("times", 0)
+            function = partial(KINDS[action.name].function, stage, **arguments)
+            if times:  # Each time has a number, and so a text, of its own.
+                stage.start_client(name, lambda on, i: function(on, action.number + 100 * i), times)
             else:
                 function()
         else:
             rule = partial(getattr(self, action.name), **action.arguments)
             if inspect.iscoroutinefunction(rule):
-                stage.start_client(name, lambda _: rule())
+                stage.start_client(name, lambda *_: rule())
             elif _is_allowed(self, rule.func, "hypothesis_stateful_rule"):
                 rule()
         steps = 0

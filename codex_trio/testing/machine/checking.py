@@ -1,18 +1,21 @@
 """Running a machine from a seeded generator, with no need for Hypothesis."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from random import Random
+from typing import Any
 
 from attrs import Factory, define
 
-from ..scheduling import ReplayStringError, Report, decode_replay, portfolio
+from ..scheduling import ReplayStringError, Report, Strategy, decode_replay, portfolio
 from .actions import KINDS
 from .base import UNTIL_QUIET, Action, ThreadMachine, marked
 from .engine_machine import EngineMachine
 
 STEPS = (UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET, 0, 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
-_ACTIONS = range(12, 25)
+#: How many Ops the clients of one schedule send.
+_OPS = range(10, 15)
 
 
 @define
@@ -26,8 +29,17 @@ class Coverage:
     failure: Report | None = None
 
 
-def check(seed: int = 0, machine: type[ThreadMachine] = EngineMachine) -> Iterator[Coverage]:
-    """Try one schedule after another, and yield the same running totals after each."""
+def check(
+    seed: int = 0,
+    machine: type[ThreadMachine] = EngineMachine,
+    *,
+    strategy: Callable[[int], Strategy] = portfolio,
+    explain: bool = True,
+) -> Iterator[Coverage]:
+    """Try one schedule after another, and yield the same running totals after each.
+
+    Without `explain`, a failure is neither reduced nor drawn.
+    """
     coverage = Coverage()
 
     def count(played: ThreadMachine) -> None:
@@ -38,30 +50,38 @@ def check(seed: int = 0, machine: type[ThreadMachine] = EngineMachine) -> Iterat
     while coverage.failure is None:
         random = Random(seeds.getrandbits(64))
         actions = draw_actions(random)
-        attempt = counted.attempt(portfolio(random.getrandbits(64)), actions)
+        attempt = counted.attempt(strategy(random.getrandbits(64)), actions)
         coverage.schedules += 1
         coverage.steps += attempt.run.steps
-        if attempt.error is not None:
+        if attempt.error is not None and explain:
             coverage.failure = machine.scenario().explain(attempt, actions)
+        elif attempt.error is not None:
+            coverage.failure = Report(error=attempt.error, actions=tuple(actions))
         yield coverage
 
 
 def draw_actions(random: Random) -> list[Action]:
-    # Each schedule leaves some kinds out and favours others: rare mixtures are where faults hide.
+    """Each schedule leaves some things out and repeats others: faults hide in rare mixtures."""
     weights = [
         kind.weight * random.choice((1, 1, 2) if kind.weight > 10 else (0, 0, 1, 1, 4))
         for kind in KINDS.values()
     ]
-    names = random.choices(list(KINDS), weights, k=random.choice(_ACTIONS))
-    return [
-        Action(
-            name,
-            number,
-            {key: random.choice(options) for key, options in KINDS[name].options.items()},
-            random.choice(STEPS),
-        )
-        for number, name in enumerate(names, 1)
-    ]
+    names = random.choices(list(KINDS), weights, k=40)
+    latest: dict[tuple[str, str], object] = {}
+    repetition = random.choice((0, 0.5, 0.9))
+
+    def draw(name: str, key: str) -> Any:
+        if (name, key) not in latest or random.random() >= repetition:
+            latest[name, key] = random.choice(KINDS[name].options[key])
+        return latest[name, key]
+
+    actions, ops = list[Action](), random.choice(_OPS)
+    for name in chain(["model_reply"], names):  # So that even the first turn may call tools.
+        arguments = {key: draw(name, key) for key in KINDS[name].options}
+        actions.append(Action(name, len(actions) + 1, arguments, random.choice(STEPS)))
+        if (ops := ops - arguments.get("times", 0)) <= 0:
+            break
+    return actions
 
 
 def replay_machine(string: str, machine: type[ThreadMachine] = EngineMachine) -> Report:

@@ -33,6 +33,7 @@ class _Life:
     opened: trio.Event = Factory(trio.Event)
     clients: list[tuple[Task, trio.CancelScope]] = Factory(list)
     emitted: list[events.Event] = Factory(list)
+    is_busy: bool = False
     is_over: bool = False
 
 
@@ -56,18 +57,22 @@ class Stage:
     def has_moved_a_turn(self) -> bool:
         return self.ops["suspend_turn_and_shutdown"] + self.ops["recover_turn"] > 0
 
-    def start_client(self, name: str, client: Callable[[Thread], Awaitable[object]]) -> None:
+    def start_client(
+        self, name: str, client: Callable[[Thread, int], Awaitable[object]], times: int = 1
+    ) -> None:
         if self._lives[-1].is_over:
             self._start_life()
         life, scope = self._lives[-1], trio.CancelScope()
 
         async def run() -> None:
             __tracebackhide__ = True
-            with scope, suppress(CodexError):  # The oracle judges each reply.
+            with scope:
                 if not life.opened.is_set():
                     await life.opened.wait()
-                if life.thread is not None:
-                    await client(life.thread)
+                for time in range(times):
+                    with suppress(CodexError):  # The oracle judges each reply.
+                        if life.thread is not None:
+                            await client(life.thread, time)
 
         life.clients.append((self._spawn(run, name), scope))
 
@@ -143,7 +148,9 @@ class Stage:
             if thread.unfinished_turn and not self.sim.run.choose(2, "the turn is not recovered"):
                 with suppress(CodexError):
                     await thread.submit(RecoverTurn(thread.unfinished_turn.id))
-            read = [event async for event in stream][opening:]
+            if not self.sim.run.choose(2, "the reader keeps up"):
+                await thread.wait_closed()
+            read = [self._checked(event, thread) async for event in stream][opening:]
         if life.worker.is_cut_off:  # Its trace stopped early, but its reader sees the rest.
             for event in read[len(life.emitted) :]:
                 self.sim.monitors.emitted(trace.Emitted(THREAD_ID, event))
@@ -151,22 +158,33 @@ class Stage:
         is_whole = _without_deltas(read) == _without_deltas(life.emitted)
         self.sim.monitors.require("G11", is_whole, "a reader missed an event, or got one twice")
 
+    def _checked(self, event: events.Event, thread: Thread) -> events.Event:
+        if isinstance(event.msg, events.TerminalEvent) and not self.has_moved_a_turn:
+            is_over = thread.active_turn is None or thread.active_turn.id != event.id
+            self.sim.monitors.require("G1", is_over, "a turn was active after its terminal event")
+        return event
+
     def _note(self, life: _Life, entry: trace.TraceEntry) -> None:
         if isinstance(entry, trace.Emitted):
             life.emitted.append(entry.event)
-            if isinstance(msg := entry.event.msg, events.TurnAborted) and not msg.stragglers:
+            if isinstance(msg := entry.event.msg, events.TurnStarted | events.TerminalEvent):
+                life.is_busy = isinstance(msg, events.TurnStarted)
+            if isinstance(msg, events.TurnAborted) and not msg.stragglers:
                 self._insist_on_no_commands(life, "TurnAborted")
         elif isinstance(entry, trace.Dispatched):
+            if life.thread is not None and not self.has_moved_a_turn:
+                holds = life.is_busy == (life.thread.active_turn is not None)
+                self._require("G1", holds, "active_turn disagrees with the events")
             self.ops[entry.submission.op.tag or "unknown"] += 1
         elif isinstance(entry, trace.Closed):
             self._insist_on_no_commands(life, "the thread had closed")
             life.is_over = True
 
     def _insist_on_no_commands(self, life: _Life, moment: str) -> None:
-        holds = not life.shell.running
-        self.sim.guarded(
-            partial(self.sim.monitors.require, "G2", holds), f"a command outlived {moment}"
-        )
+        self._require("G2", not life.shell.running, f"a command outlived {moment}")
+
+    def _require(self, rule: str, holds: bool, what: str) -> None:
+        self.sim.guarded(partial(self.sim.monitors.require, rule, holds), what)
 
 
 def _without_deltas(seen: list[events.Event]) -> list[events.Event]:

@@ -267,8 +267,9 @@ class Run:
         return kind(f"{summary}\n{who_waits_where(self.tasks(), self._loop.ready())}")
 
     def _check_driver(self) -> None:
-        self._check_open()
-        self._check_between_steps()
+        if self._closed or self._loop.finished or self._loop.running:
+            self._check_open()
+            self._check_between_steps()
 
     def _check_open(self) -> None:
         if self._closed or self._loop.finished:

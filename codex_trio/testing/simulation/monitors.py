@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from ...ports import ModelRequest
-from ...protocol import events, records, trace
+from ...protocol import events, ops, records, trace
 from ...protocol.errors import CodexError, InvalidRequest
+from ...protocol.items import ResponseItem
 from ...rollout import ThreadState, check_well_formed
 from ...spec import Violation
 from .. import scheduling
@@ -33,6 +34,8 @@ class Monitors:
         self._store = store
         self._begun: set[tuple[str, str]] = set()
         self._warned: set[str] = set()
+        self._history_before: dict[str, tuple[ResponseItem, ...]] = {}
+        self._rolling_back: dict[str, list[str]] = {}
 
     def require(self, rule: str, holds: object, what: str) -> None:
         self.used[rule] += 1
@@ -69,6 +72,19 @@ class Monitors:
         elif isinstance(msg, events.TerminalEvent) and msg.turn_id not in self._warned:
             is_stored = _has_ended(self._store.records(entry.thread_id), msg.turn_id)
             self.require("G9", is_stored, f"the end of {msg.turn_id} was announced but not stored")
+
+    def history_moved(self, entry: trace.TraceEntry, live: ThreadState) -> None:
+        """A rollback leaves history as it was before the oldest turn that went."""
+        match entry:
+            case trace.HookCalled(hook="on_turn_start", turn_id=str(turn_id)):
+                if live.open_turn is not None and not live.open_turn.was_recovered:
+                    self._history_before[turn_id] = live.history
+            case trace.Dispatched(submission=ops.Submission(id, ops.ThreadRollback())):
+                self._rolling_back[id] = [turn.id for turn in live.turns]
+            case trace.Emitted(event=events.Event(id, events.TokenCount())):
+                for oldest in self._rolling_back.pop(id, [])[len(live.turns) :][:1]:
+                    is_restored = self._history_before.get(oldest) in (None, live.history)
+                    self.require("G6", is_restored, f"history is not as it was before {oldest}")
 
     def closed(self, live: ThreadState, *, all_saved: bool) -> None:
         """The stored thread must load, and be the live one."""

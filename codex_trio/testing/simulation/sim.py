@@ -191,7 +191,8 @@ class Sim:
 
     def step(self) -> bool:
         """Run one task to its next checkpoint, and raise if a rule is broken. False if none can."""
-        self._latecomers.before_step()
+        if self._races:
+            self._latecomers.before_step()
         has_stepped = self.run.step() is not None
         if self._failure is not None:
             raise self._failure

@@ -102,3 +102,5 @@ class Worker:
             state = self.sessions.pop(entry.thread_id).state
             if self._has_sim_store:
                 sim.monitors.closed(state, all_saved=not entry.end.unsaved)
+        elif session := self.sessions.get(entry.thread_id):
+            sim.monitors.history_moved(entry, session.state)
