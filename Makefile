@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench crash demo live test lint
+.PHONY: bench crash demo live mutants test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
@@ -19,6 +19,9 @@ crash: .venv/installed
 	$(BIN)/python -m tests.crashes kills --store files
 	$(BIN)/python -m tests.crashes kills --store postgres
 	$(BIN)/python -m tests.crashes fleet
+
+mutants: .venv/installed
+	$(BIN)/python -m property_tests.mutants
 
 lint: .venv/installed
 	$(BIN)/ruff check .
