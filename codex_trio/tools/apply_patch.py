@@ -16,6 +16,7 @@ from ..protocol import events
 from ..protocol.errors import ToolError
 from ..protocol.shapes import Shape
 from ..protocol.tagged import JsonObject
+from .arguments import parse_arguments
 from .files import resolved
 from .patching.changes import Change, verify, versions_of
 from .patching.syntax import GRAMMAR, PatchError, parse_patch
@@ -75,10 +76,7 @@ class ApplyPatch:
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         """`arguments` is the patch itself, or JSON from a provider that has only functions."""
         if arguments.lstrip().startswith("{"):
-            try:
-                arguments = self._shape.parse(arguments).input
-            except ValueError as error:
-                raise ToolError(f"Invalid arguments for {self.spec.name}: {error}") from None
+            arguments = parse_arguments(self.spec.name, self._shape, arguments).input
         return await self.prepare_patch(arguments, ".", context)
 
     async def prepare_patch(

@@ -17,6 +17,7 @@ from ..protocol.items import InputImage, InputText, Part, ToolOutput
 from ..protocol.media import IMAGES, data_url
 from ..protocol.shapes import Shape
 from ..protocol.tagged import JsonObject
+from .arguments import parse_arguments
 
 
 def dynamic_tool(name: str, description: str, parameters: JsonObject) -> Tool:
@@ -36,10 +37,7 @@ class _DynamicTool:
     spec: ToolSpec
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        try:
-            values = Shape(dict[str, Any]).parse(arguments.strip() or "{}")
-        except ValueError as error:
-            raise ToolError(f"Invalid arguments for {self.spec.name}: {error}") from None
+        values = parse_arguments(self.spec.name, Shape(dict[str, Any]), arguments)
         return PreparedCall(partial(_run, DynamicToolCallRequest(self.spec.name, values), context))
 
 

@@ -14,6 +14,7 @@ from ..protocol.events import ViewImageToolCall
 from ..protocol.items import InputImage, ToolOutput
 from ..protocol.media import IMAGES, data_url
 from ..protocol.shapes import Shape
+from .arguments import parse_arguments
 from .files import read_file, resolved
 from .permissions import Permissions
 
@@ -41,10 +42,7 @@ class ViewImage:
         )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        try:
-            call = self._shape.parse(arguments)
-        except ValueError as error:
-            raise ToolError(f"Invalid arguments for {self.spec.name}: {error}") from None
+        call = parse_arguments(self.spec.name, self._shape, arguments)
         return PreparedCall(partial(self._run, call, context))
 
     async def _run(self, call: _Arguments, context: ToolContext[Any]) -> ToolOutput:

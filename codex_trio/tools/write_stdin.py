@@ -11,6 +11,7 @@ from ..ports import PreparedCall, ToolContext, ToolSpec
 from ..protocol.errors import ToolError
 from ..protocol.events import ToolApprovalRequest
 from ..protocol.shapes import Shape
+from .arguments import parse_arguments
 from .terminal import CTRL_C, MaxOutputTokens, Terminal, seconds_to_wait
 from .terminals import TERMINALS, OpenTerminals
 
@@ -41,10 +42,7 @@ class WriteStdin:
         self.spec = ToolSpec("write_stdin", _DESCRIPTION, self._shape.schema, services=(TERMINALS,))
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        try:
-            call = self._shape.parse(arguments)
-        except ValueError as error:
-            raise ToolError(f"Nothing was written: {error}") from error
+        call = parse_arguments(self.spec.name, self._shape, arguments)
         terminals: OpenTerminals = await context.service(TERMINALS)
         terminal = terminals.use(call.session_id)
         run = partial(_run, call, terminal, terminals)

@@ -50,6 +50,8 @@ def verify(
     sections: Sequence[Section], folder: Path, can_read: Callable[[Path], bool]
 ) -> list[Change]:
     """Raises `PatchError`, which names the file."""
+    if not os.path.isdir(folder):  # noqa: PTH112  (`Path.is_dir` can raise.)
+        raise PatchError(f"there is no folder {str(folder)!r}")
     verifier = _Verifier(folder, can_read)
     for section in sections:
         try:

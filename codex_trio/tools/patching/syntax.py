@@ -150,12 +150,21 @@ class _Parser:
         move_to = None
         if self._line.startswith(_MOVE):
             move_to = self._take_path(self._line.removeprefix(_MOVE))
+        self._skip_gap()
         chunks = []
         while not self._line.startswith("***"):
             chunks.append(self._chunk())
         if not chunks and move_to is None:
             raise self._expected(f"a change to {path}")
         return Update(path, move_to, tuple(chunks))
+
+    def _skip_gap(self) -> None:
+        """Empty lines just below a header are lines of the file only if more of those follow."""
+        end = self._index
+        while not self._lines[end]:
+            end += 1
+        if self._lines[end].startswith(("@@", "***")):
+            self._index = end
 
     def _chunk(self) -> Chunk:
         has_header = self._line.rstrip() == "@@" or self._line.startswith("@@ ")
