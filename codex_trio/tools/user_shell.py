@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..policy import command_environment
+from ..policy import DEFAULT_ENVIRONMENT, EnvironmentPolicy, command_environment
 from ..ports import ToolContext
-from ..processes import Command, Reapers, run_command
+from ..processes import Command, Reapers, check_environment, run_command
 from ..protocol.errors import InvalidRequest, UnsupportedOperation
 from ..protocol.text import BYTES_PER_TOKEN
 from .exec_report import MAX_OUTPUT_TOKENS, ExecReport
@@ -22,16 +22,24 @@ class LoginShell:
     """Runs commands with no sandbox and no approval (SHELL-4).
 
     Their output goes to the model, so by default they get none of the host's secrets.
+    `environment` chooses what they inherit, and `env` is added to that.
     """
 
-    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        env: Mapping[str, str] | None = None,
+        *,
+        environment: EnvironmentPolicy = DEFAULT_ENVIRONMENT,
+    ) -> None:
         self._env = dict(env or {})
+        self._environment = environment
+        check_environment({**environment.set, **self._env})
 
     async def run(
         self, command: str, context: ToolContext[Any], report: Callable[[str], None]
     ) -> None:
         argv = (await context.run_blocking(_login_shell), "-lc", command)
-        env = command_environment(os.environ, self._env, context.thread_id)
+        env = command_environment(os.environ, self._env, context.thread_id, self._environment)
         try:
             program = Command(argv, context.settings.cwd, env)
         except ValueError as error:

@@ -6,6 +6,7 @@ import pytest
 import trio.testing
 
 from codex_trio import Started, Steered, UnsupportedTask, events
+from codex_trio.policy import EnvironmentPolicy
 from codex_trio.protocol.items import Message
 from codex_trio.testing import pause, say
 from codex_trio.tools.user_shell import LoginShell
@@ -245,3 +246,16 @@ async def test_g13_it_has_none_of_the_hosts_secrets_unless_given_them(agent, mon
         assert "hunter2" not in await record_of(run, "env")
     async with agent(shell=LoginShell({"MINE": "yes"})) as run:
         assert "\nMINE=yes\n" in await record_of(run, "env")
+
+
+async def test_an_environment_policy_chooses_what_it_inherits(agent, monkeypatch):
+    for name in ("COLOUR", "SHAPE", "MY_TOKEN"):
+        monkeypatch.setenv(name, "host")
+    policy = EnvironmentPolicy(inherit="all", exclude=["sha*"], set={"SIZE": "big"})
+    async with agent(shell=LoginShell(environment=policy)) as run:
+        assert "[host|||big]" in await record_of(run, 'echo "[$COLOUR|$SHAPE|$MY_TOKEN|$SIZE]"')
+
+
+def test_a_bad_environment_is_refused_at_once():
+    with pytest.raises(ValueError, match="environment variable"):
+        LoginShell(environment=EnvironmentPolicy(set={"A=B": "x"}))
