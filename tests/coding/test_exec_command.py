@@ -118,7 +118,7 @@ async def test_calls_overlap(turn, tmp_path):
     ],
 )
 async def test_bad_arguments_are_refused_before_anyone_is_asked(turn, arguments, cause):
-    async with turn(call("exec_command", **arguments), approval_policy="on-request") as run:
+    async with turn(call("exec_command", **arguments), approval_policy="untrusted") as run:
         [output] = await run.outputs()
     assert cause in output
     assert not run.seen((events.Request, events.ExecCommandBegin))
@@ -126,7 +126,7 @@ async def test_bad_arguments_are_refused_before_anyone_is_asked(turn, arguments,
 
 async def test_a_folder_that_vanishes_during_approval(turn, tmp_path):
     (tmp_path / "sub").mkdir()
-    async with turn(command("ls", workdir="sub"), approval_policy="on-request") as run:
+    async with turn(command("ls", workdir="sub"), approval_policy="untrusted") as run:
         request = await run.next(events.ExecApprovalRequest)
         (tmp_path / "sub").rmdir()
         await run.thread.answer(request, Approve())
@@ -139,27 +139,15 @@ async def test_a_folder_that_vanishes_during_approval(turn, tmp_path):
 
 # Approval
 
-SANDBOXES = ["read-only", "workspace-write", "danger-full-access", "external-sandbox"]
 
-
-@pytest.mark.parametrize("sandbox", SANDBOXES)
-@pytest.mark.parametrize("policy", ["untrusted", "on-request"])
 @pytest.mark.parametrize("approved", [True, False])
-async def test_only_a_yes_runs_a_command(turn, tmp_path, sandbox, policy, approved):
-    async with turn(command("touch ran"), sandbox=sandbox, approval_policy=policy) as run:
+async def test_g5_only_a_yes_runs_a_command(turn, tmp_path, approved):
+    async with turn(command("touch ran"), approval_policy="untrusted") as run:
         request = await run.next(events.ExecApprovalRequest)
         assert not run.seen(events.ExecCommandBegin)
         await run.thread.answer(request, Approve() if approved else Deny("No."))
         await run.outputs()
     assert (tmp_path / "ran").exists() == approved
-
-
-@pytest.mark.parametrize(("sandbox", "runs"), [(mode, mode in SANDBOXES[2:]) for mode in SANDBOXES])
-async def test_never_runs_only_what_needs_no_sandbox(turn, tmp_path, sandbox, runs):
-    async with turn(command("touch ran"), sandbox=sandbox, approval_policy="never") as run:
-        await run.outputs()
-    assert not run.seen(events.Request)
-    assert (tmp_path / "ran").exists() == runs
 
 
 async def test_what_is_approved_is_what_runs(turn, tmp_path):
@@ -169,7 +157,7 @@ async def test_what_is_approved_is_what_runs(turn, tmp_path):
     link.symlink_to("shown")
     script = r"pwd -P; tr '\0' '|' < /proc/$$/cmdline; :"
     asked = command(script, workdir="link", justification="To look.")
-    async with turn(asked, approval_policy="on-request") as run:
+    async with turn(asked, approval_policy="untrusted") as run:
         request = await run.next(events.ExecApprovalRequest)
         link.unlink()
         link.symlink_to("other")

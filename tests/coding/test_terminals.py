@@ -349,6 +349,29 @@ async def test_g11_a_background_flood_that_nobody_reads_is_capped(agent, tmp_pat
     assert sum(len(delta.chunk) for delta in run.seen(events.ExecCommandOutputDelta)) < 2**20 + 100
 
 
+async def test_g11_a_reader_that_stops_during_a_flood_misses_only_marked_output(agent, tmp_path):
+    gate = Gate(tmp_path)
+    async with agent() as run:
+        await run.start(command(f"head -c 100000000 /dev/zero; {gate.wait}; yes"))
+        await gate.open()
+        await run.thread.interrupt()
+        await run.next(events.TurnAborted)
+    assert len(run.seen(events.ExecCommandBegin)) == len(run.seen(events.ExecCommandEnd)) == 1
+    assert b"not streamed" in run.seen(events.ExecCommandOutputDelta)[-1].chunk
+
+
+async def test_a_pipeline_that_a_background_writer_holds_open_returns(mock_clock, agent, tmp_path):
+    async with agent() as run:
+        await run.start(command("(echo up; setsid sleep 600 &) | cat", yield_time_ms=1000))
+        await run.streamed("up")
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(1)
+        [output] = await run.outputs()
+        assert ("Process running" in output, printed_in(output)) == (True, "up\n")
+        await clean(run)
+        assert not working_in(tmp_path)
+
+
 async def test_g10_random_interrupts_leave_nothing(agent, tmp_path):
     """`tests/benchmarks/commands.py` does this a thousand times."""
     choose = random.Random(0)
