@@ -22,12 +22,15 @@ def confined(path: Path, project: Path | None) -> Path:
 
 def read_text(path: Path, project: Path | None = None) -> str | None:
     """The text, with plain newlines, or `None` if there is no such file."""
+    target = confined(path, project)
+    if project is not None and target.suffix != path.suffix:  # A project has secrets too: `.env`.
+        raise ConfigError(f"{path}: links to {target}, which is another kind of file")
     try:
-        data = read_file(confined(path, project), MAX_FILE_BYTES).data
+        data = read_file(target, MAX_FILE_BYTES).data
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except (FileNotFoundError, NotADirectoryError):
         if path.is_symlink():  # Its owner believes that it is in effect.
-            raise ConfigError(f"{path}: links to {resolved(path)}, which is missing") from None
+            raise ConfigError(f"{path}: links to {target}, which is missing") from None
         return None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None

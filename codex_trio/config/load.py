@@ -65,13 +65,16 @@ def load_config(
     rules = RuleFiles(reading.rule_folders, amend=home / "rules/default.rules")
     rules.load()
     tools = coding_tools(
-        environment=reading.environment, rules=rules, allow_login_shell=reading.allow_login_shell
+        environment=reading.environment,
+        rules=rules,
+        allow_login_shell=reading.allow_login_shell,
+        codex_home=home,
     )
     reloader = Reloader(reading.context, partial(_read_again, sources, rules))
     options = reading.options | ThreadOptions(
         tools=[tool for tool in tools if tool.spec.name not in reading.tools_off],
         shell=LoginShell(environment=reading.environment),
-        extensions=[reloader],
+        extensions=reloader.extensions,
         services=[reloader],
     )
     return Config(

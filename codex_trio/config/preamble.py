@@ -12,6 +12,8 @@ from ..protocol import events
 from ..protocol.items import Message
 from ..protocol.text import valid_unicode
 
+MAX_WARNINGS = 20
+
 _OWN_TAG = re.compile(
     r"<(?=[\s/]*+(?:instructions|skills_instructions|permissions|collaboration_mode"
     r"|environment_context|cwd|shell|current_date|timezone)\b)",
@@ -51,6 +53,8 @@ class FromFiles(Extension, abc.ABC):
         messages = await thread.run_blocking(partial(self._messages, Path(cwd), problems))
         thread.set_preamble(key, *messages)
         self._read_in[thread] = cwd
+        if more := problems[MAX_WARNINGS:]:
+            problems[MAX_WARNINGS:] = [f"There are {len(more):,} more such problems."]
         for problem in problems:
             thread.emit(events.Warning(valid_unicode(problem)), turn_id)
 

@@ -27,8 +27,9 @@ the choices that only the user can make to them with `request_user_input`. Do no
 ESCALATION = (
     "If a command that the task needs fails because of the sandbox, call `exec_command` again with "
     '`sandbox_permissions` set to "require_escalated", and a one-sentence `justification`; the '
-    "user is then asked. You may add a narrow `prefix_rule` for them to allow from then on. If "
-    "they decline, do not look for another way to do the same thing."
+    "user is then asked. Where one more folder or the network is enough, and you have "
+    "`request_permissions`, ask with that instead. If the user declines, do not look for another "
+    "way to do the same thing."
 )
 
 NO_ESCALATION = (

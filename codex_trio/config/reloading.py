@@ -10,8 +10,8 @@ from ..protocol.errors import ConfigError
 from ..protocol.ops import ReloadUserConfig, Submission
 
 
-class Reloader(Extension):
-    """As an extension, it stands for `context`. As a service, it replaces that (MISC-7).
+class Reloader:
+    """A service that replaces each extension in `context` with a new one (MISC-7).
 
     New extensions have read nothing yet, so each thread's next turn sees the files as they are.
     """
@@ -23,12 +23,9 @@ class Reloader(Extension):
     def __init__(
         self, context: Sequence[Extension], read_again: Callable[[], Sequence[Extension]]
     ) -> None:
-        self._context = context
+        self.context = context
+        self.extensions = [Briefing(self, index) for index in range(len(context))]
         self._read_again = read_again
-
-    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
-        for extension in self._context:
-            await extension.on_turn_start(thread, turn_id)
 
     async def serve(
         self, thread: ThreadContext, *, task_status: trio.TaskStatus[RunningService]
@@ -38,7 +35,18 @@ class Reloader(Extension):
 
     def reload(self) -> None:
         """This blocks. After a `ConfigError`, nothing has changed."""
-        self._context = self._read_again()
+        self.context = self._read_again()
+
+
+@frozen
+class Briefing(Extension):
+    """Stands for one extension, so that each has its own deadline and fails alone."""
+
+    reloader: Reloader
+    index: int
+
+    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
+        await self.reloader.context[self.index].on_turn_start(thread, turn_id)
 
 
 @frozen

@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 
+from attrs import evolve
+
+from ..policy import is_planning
 from ..ports import Extension, ThreadContext
 from ..protocol.items import Message
-from ..protocol.settings import Granular, Settings
+from ..protocol.settings import Granular, SandboxPolicy, Settings
 from . import prompts
 from .preamble import as_line, wrapped
+
+_SANDBOXED = ("read-only", "workspace-write")
 
 
 class PermissionsContext(Extension):
@@ -20,8 +25,10 @@ class PermissionsContext(Extension):
 
     async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
         settings = thread.settings
+        if is_planning(settings):  # The tools then write nothing, whatever the mode.
+            settings = evolve(settings, sandbox_policy=_without_writes(settings.sandbox_policy))
         texts = [wrapped("permissions instructions", *_sandbox(settings), *_approvals(settings))]
-        if settings.collaboration_mode.mode == "plan":
+        if is_planning(settings):
             texts.append(wrapped("collaboration_mode", prompts.PLAN_MODE))
         thread.set_preamble("PermissionsContext", Message.of("developer", "\n\n".join(texts)))
 
@@ -45,6 +52,11 @@ class EnvironmentContext(Extension):
         lines = (f"  <{tag}>{as_line(value)}</{tag}>" for tag, value in facts.items())
         text = wrapped("environment_context", *lines)
         thread.set_preamble("EnvironmentContext", Message.of("user", text))
+
+
+def _without_writes(policy: SandboxPolicy) -> SandboxPolicy:
+    has_network = policy.network_access or policy.mode not in _SANDBOXED
+    return SandboxPolicy("read-only", network_access=has_network)
 
 
 def _sandbox(settings: Settings) -> Iterator[str]:
@@ -78,5 +90,6 @@ def _approvals(settings: Settings) -> Iterator[str]:
             yield "The user is asked before each patch, and each command that no rule allows."
         case Granular():
             yield "Some kinds of request go to the user, and the others are refused."
-    if settings.sandbox_policy.mode in ("read-only", "workspace-write"):
-        yield prompts.ESCALATION if policy == "on-request" else prompts.NO_ESCALATION
+    asks = policy.sandbox_approval if isinstance(policy, Granular) else policy == "on-request"
+    if settings.sandbox_policy.mode in _SANDBOXED:
+        yield prompts.ESCALATION if asks and not is_planning(settings) else prompts.NO_ESCALATION

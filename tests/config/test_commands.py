@@ -1,5 +1,6 @@
 """What the configuration does to real commands, and `ReloadUserConfig`."""
 
+import shutil
 import subprocess
 import sys
 
@@ -52,6 +53,19 @@ async def test_each_layer_has_rules(machine, folder):
         assert not await echo_runs(agent)
     path.write_text(FORBID + "prefix_rule(")
     assert str(path) in machine.refusal()
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.parametrize("mode", ["read-only", "workspace-write"])
+@pytest.mark.parametrize("home", ["home/.codex", "elsewhere"])
+async def test_a_sandboxed_command_reads_skills_but_no_more_of_the_home(machine, mode, home):
+    folders = [f"{home}/skills", "home/.agents/skills", "project/.codex/skills", "etc/skills"]
+    paths = [machine.skill(f"{folder}/one") for folder in folders]
+    paths.append(machine.write(f"{home}/auth.json", "hush"))
+    async with machine.open(f"sandbox_mode={mode}", codex_home=machine.root / home) as agent:
+        output = await agent.output_of(command(f"cat {' '.join(map(str, paths))}", login=False))
+    assert output.count("The steps.") == len(folders)
+    assert "hush" not in output
 
 
 async def test_a_reload_refreshes_rules_and_guidance_but_no_settings(machine):

@@ -7,6 +7,8 @@ import pytest
 
 from codex_trio import (
     CollaborationMode,
+    Deny,
+    Granular,
     ModeSettings,
     SandboxPolicy,
     ThreadSettingsOverrides,
@@ -15,7 +17,7 @@ from codex_trio import (
 from codex_trio.config import coding_context
 from codex_trio.protocol.inputs import Text, UserInput
 from codex_trio.protocol.items import text_of
-from codex_trio.testing import pause, say
+from codex_trio.testing import call, pause, say
 
 from .machine import USER, agent, text_in
 
@@ -134,6 +136,33 @@ async def test_new_settings_reach_the_first_request_of_their_turn(machine):
         assert "Plan mode" not in told
 
 
+@pytest.mark.parametrize(
+    ("policy", "mode", "may_escalate"),
+    [
+        ("on-request", "default", True),
+        ("on-request", "plan", False),
+        ("untrusted", "default", False),
+        (Granular(sandbox_approval=True, rules=False, mcp_elicitations=False), "default", True),
+        (Granular(sandbox_approval=False, rules=True, mcp_elicitations=True), "default", False),
+    ],
+)
+async def test_the_model_is_told_to_escalate_only_where_it_can(machine, policy, mode, may_escalate):
+    asked = []
+
+    async def decline(request):
+        asked.append(request)
+        return Deny()
+
+    async with machine.open() as opened:
+        mode = CollaborationMode(mode, ModeSettings("scripted"))
+        await opened.thread.update_settings(approval_policy=policy, collaboration_mode=mode)
+        escalated = {"sandbox_permissions": "require_escalated", "justification": "To test."}
+        opened.replies.append(call("exec_command", cmd="true", **escalated))
+        await opened.thread.run("Go.", on_request=decline)
+        assert ("require_escalated" in text_in(opened.model.requests[0])) == may_escalate
+    assert bool(asked) == may_escalate
+
+
 async def test_a_running_turn_keeps_its_own_context(machine):
     """SETTINGS-6."""
     async with machine.open() as opened:
@@ -179,6 +208,13 @@ async def test_a_link_cannot_leave_the_project(machine, link, target):
     told, [warning] = await machine.briefing()
     assert "Not for the model" not in told
     assert "outside the project" in warning
+
+
+async def test_a_link_cannot_show_a_projects_own_secrets(machine):
+    (machine.project / "AGENTS.md").symlink_to(machine.write("project/.env", "KEY=hush"))
+    told, [warning] = await machine.briefing()
+    assert "hush" not in told
+    assert "another kind of file" in warning
 
 
 async def test_links_within_a_project_and_the_users_own_are_followed(machine):
@@ -238,6 +274,13 @@ async def test_a_broken_skill_is_reported_and_the_rest_stay(machine, text, named
     assert skills_in(told) == ["good"]
     assert f"{path}: " in warning
     assert named in warning
+
+
+async def test_warnings_are_bounded(machine):
+    for number in range(25):
+        machine.write(f"project/.agents/skills/s{number}/SKILL.md")
+    _, warnings = await machine.briefing()
+    assert warnings[20:] == ["There are 5 more such problems."]
 
 
 async def test_the_list_of_skills_is_bounded(machine):
