@@ -28,7 +28,9 @@ from ..processes.sandbox import Sandbox, SandboxUnavailable, find_bubblewrap, is
 from ..protocol.errors import ConfigError, ToolError
 from ..protocol.events import ExecApprovalRequest
 from ..protocol.shapes import Shape
+from .apply_patch import ApplyPatch
 from .exec_report import ExecReport
+from .patching.invocation import is_bare_patch, patch_in_command
 from .permissions import Permissions
 from .rule_files import RuleFiles, RuleService, ThreadRules
 from .sandboxed_terminal import SandboxedTerminal
@@ -90,6 +92,7 @@ class ExecCommand:
         self,
         permissions: Permissions,
         rules: RuleFiles,
+        patches: ApplyPatch,
         *,
         env: Mapping[str, str],
         environment: EnvironmentPolicy,
@@ -98,18 +101,25 @@ class ExecCommand:
         check_environment({**environment.set, **env})
         self._permissions = permissions
         self._rules = RuleService(rules)
+        self._patches = patches
         self._env = dict(env)
         self._environment = environment
         self._allow_login_shell = allow_login_shell
         self._shape = Shape(_Arguments)
-        services = (TERMINALS, self._rules)
+        services = (TERMINALS, self._rules, *patches.spec.services)
         self.spec = ToolSpec(
             "exec_command", _DESCRIPTION, self._shape.schema, parallel=True, services=services
         )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         try:
-            return await self._prepare(self._shape.parse(arguments), context)
+            call = self._shape.parse(arguments)
+            if invocation := patch_in_command(call.cmd):
+                folder, patch = Path(call.workdir or "", invocation[0]), invocation[1]
+                return await self._patches.prepare_patch(patch, folder, context)
+            if is_bare_patch(call.cmd):
+                raise ValueError("this is a patch, so give it to apply_patch")
+            return await self._prepare(call, context)
         except (ValueError, OSError, ConfigError) as error:
             raise _not_run(error) from error
 

@@ -44,11 +44,13 @@ class Permissions:
         self,
         unreadable: Iterable[str | os.PathLike[str]] = (),
         rules: RuleFiles | None = None,
+        codex_home: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(unreadable, str):
             raise TypeError("unreadable takes a list of paths, not a string")
         self._unreadable = [Path(path).expanduser() for path in unreadable]
         self._rules = rules or RuleFiles([])
+        self._codex_home = codex_home
 
     async def access(self, context: ToolContext[Any]) -> Access:
         """Raises `ToolError` if a writable root cannot be trusted."""
@@ -65,52 +67,51 @@ class Permissions:
     def _private(self, context: ToolContext[Any]) -> list[Path]:
         chosen = [Path(context.settings.cwd, path) for path in self._unreadable]
         store = [Path(path).absolute() for path in context.private_paths]
-        return [Path("/proc"), *_codex_homes(), *store, *chosen]
+        return [Path("/proc"), *self._codex_homes(), *store, *chosen]
+
+    def _codex_homes(self) -> list[Path]:
+        """The one in use comes first."""
+        chosen = filter(None, [self._codex_home, os.environ.get("CODEX_HOME")])
+        usual = (home / ".codex" for home in _homes())
+        return [*(Path(home).expanduser().absolute() for home in chosen), *usual]
 
     def _survey(self, context: ToolContext[Any], grants: Sequence[answers.Permissions]) -> Access:
         settings, cwd = context.settings, Path(context.settings.cwd)
-        private = self._private(context)
-        hidden = [*private, *_credentials()]
+        codex_home = resolved(self._codex_homes()[0])
+        hidden = [*self._private(context), *_credentials()]
+        really_hidden = [resolved(path) for path in hidden]
         projects, temporary = _roots(settings)
 
-        access = Access(
-            network=_is_unrestricted(settings)
-            or settings.sandbox_policy.network_access
-            or any(grant.network.enabled for grant in grants),
-            sealed=bool(self._unreadable),
-        )
-        access = access.with_level("none", map(resolved, hidden))
-        # Skills are for the model to read, and a workspace may be a worktree in Codex's home.
-        shown = [resolved(_codex_homes()[0]) / "skills", cwd]
-        access = _revealing(access, shown).with_level("none", map(resolved, hidden))
-        access = _with_roots(access, [*projects, *temporary])
-        access = access.with_level("none", map(resolved, hidden))
-
         def usable(paths: Iterable[str]) -> list[Path]:
-            real = (path for path in map(Path, paths) if resolved(path) == path)
-            return [path for path in real if not self.is_private(path, context)]
+            return [p for p in map(Path, paths) if _is_real(p) and not self.is_private(p, context)]
 
+        reads = usable(path for grant in grants for path in grant.file_system.read)
         writes = usable(path for grant in grants for path in grant.file_system.write)
         writes = [] if is_planning(settings) else writes
-        access = _revealing(access, usable(p for grant in grants for p in grant.file_system.read))
-        access = access.with_level("write", writes)
+        network = _is_unrestricted(settings) or settings.sandbox_policy.network_access
+        network = network or any(grant.network.enabled for grant in grants)
 
-        folders = [resolved(path) for path in projects + writes if path.parent != path]
-        guarded = [
-            path
-            for path in [*self._rules.places, *(p for root in folders for p in _guarded_in(root))]
-            if path not in projects + writes
-        ]
+        # Where two steps name the same place, the later wins.
+        access = Access(network=network, sealed=bool(self._unreadable))
+        access = access.with_level("none", really_hidden)
+        # Skills are for the model to read, and a workspace may be a worktree in Codex's home.
+        access = _revealing(access, [codex_home / "skills", cwd])
+        access = _with_roots(access, projects + temporary).with_level("none", really_hidden)
+        access = _revealing(access, reads).with_level("write", writes)
+
+        roots = [resolved(root) for root in projects + writes if root.parent != root]
+        guarded = [path for root in roots for path in _guarded_in(root) if path not in projects]
+        guarded = [path for path in guarded + self._rules.places if resolved(path) not in writes]
         # These are protected if they exist, but it would be rude to hold their names.
-        around = [
-            p / name for p in (*resolved(cwd).parents, *temporary) for name in PROTECTED_NAMES
-        ]
-        real = [path for path in [*map(resolved, guarded), *around] if path not in writes]
-        access = access.with_level("read", [p for p in real if access.level(p) == "write"])
-        links = (link for path in guarded + hidden for link in _links_on(path))
+        above = [*resolved(cwd).parents, *temporary] if roots else []
+        nearby = [folder / name for folder in above for name in PROTECTED_NAMES]
+        read_only = [*map(resolved, guarded), *(p for p in nearby if p not in projects + writes)]
+        access = access.with_level("read", [p for p in read_only if access.level(p) == "write"])
+
+        links = [link for path in guarded + hidden for link in _links_on(path)]
         return evolve(
             access,
-            reserved=tuple(map(resolved, [*guarded, _codex_homes()[0]])),
+            reserved=(*map(resolved, guarded), codex_home),
             loose_links=tuple(link for link in links if access.level(link.parent) == "write"),
         )
 
@@ -199,13 +200,6 @@ def _homes() -> list[Path]:
     with suppress(KeyError):  # A container's user may have no account.
         homes.append(pwd.getpwuid(os.getuid()).pw_dir)
     return [Path(home) for home in dict.fromkeys(homes) if home] or [Path("/")]
-
-
-def _codex_homes() -> list[Path]:
-    """The one in use comes first."""
-    chosen = os.environ.get("CODEX_HOME")
-    usual = [home / ".codex" for home in _homes()]
-    return [Path(chosen).expanduser().absolute(), *usual] if chosen else usual
 
 
 def _credentials() -> list[Path]:
