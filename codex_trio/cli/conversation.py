@@ -1,133 +1,97 @@
 """The thread behind `codex-trio run`, from opening it to saying how to resume it."""
 
 import shlex
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import click
 import trio
-from attrs import field, frozen
+from attrs import frozen
 
-from .. import (
-    Engine,
-    EventStream,
-    Thread,
-    ThreadNotFound,
-    ThreadOptions,
-    events,
-    open_engine,
-    turns,
-)
-from ..providers import Responses
+from .. import Config, StoredThread, Thread, ThreadNotFound, open_engine, turns
 from ..stores import FileStore
-from ..tools import coding_tools
+from .choices import Choices
+from .display import Page
 from .hosting import open_trace
 from .status import COMPLETED, FAILED
 from .storage import Store, name_of, store_at
-from .transcript import Transcript
-
-INSTRUCTIONS = """\
-You are a coding assistant in a terminal. The working folder is {cwd}.
-Use exec_command to look at files, change them and run checks. The user approves each command, so
-keep commands few and easy to read, and do not repeat one that was declined.
-A message that arrives while you work corrects your course: follow it.
-End with a short answer in plain text that says what you did and what you could not check.
-"""
 
 
 @frozen
-class Choices:
-    """What the command line chose."""
-
-    model: str | None
-    default_model: str
-    base_url: str | None
-    store: str | None = field(repr=False)
-    resume: str | None
-    last: bool
-    recover: bool | None
-    trace: Path | None
+class Conversation:
+    thread: Thread
+    config: Config
+    choices: Choices
+    store: Store
 
     @property
-    def is_resuming(self) -> bool:
-        return self.last or self.resume is not None
+    def introduction(self) -> str:
+        model, cwd = self.thread.settings.model, self.thread.settings.cwd
+        if not self.choices.is_resuming:
+            return f"Chatting with {model} in {cwd}"
+        place = cwd if self.choices.cd else f"the thread's own folder, {cwd}"
+        return f"Resuming with {model} in {place}"
+
+    def warn(self, page: Page) -> None:
+        for warning in self.choices.warnings(self.config):
+            page.note(f"Warning: {warning}", "yellow")
+
+    def say_how_to_resume(self, page: Page) -> None:
+        """Unless the model was never reached: then the error is all that there is to say."""
+        thread, choices = self.thread, self.choices
+        if not thread.turns or _failed_at_once(thread.turns[-1]):
+            return
+        command = ["codex-trio", "run", "--resume", thread.id, *choices.flags_to_resume()]
+        unprinted = ["-c"] if choices.config else []  # These may hold secrets.
+        if choices.store is not None:
+            if isinstance(self.store, FileStore):
+                command += ["--store", str(self.store.folder)]
+            else:
+                unprinted.append("--store")
+        proviso = f", with the same {' and '.join(unprinted)}" if unprinted else ""
+        page.note(f"To continue{proviso}: {shlex.join(command)}")
+
+    async def exit_status(self) -> int:
+        """Once the thread has ended: whether its last turn failed, or it was not saved."""
+        end = await self.thread.wait_closed()
+        failed = any(turn.status == "failed" for turn in self.thread.turns[-1:])
+        return FAILED if failed or end.unsaved else COMPLETED
 
 
 @asynccontextmanager
-async def open_chosen_thread(choices: Choices) -> AsyncIterator[Thread]:
+async def open_conversation(choices: Choices) -> AsyncIterator[Conversation]:
     store = store_at(choices.store)
-    # As a default of the engine, it yields to the model that a resumed thread has stored.
-    model = Responses(choices.default_model, base_url=choices.base_url)
+    stored = await _find(store, choices) if choices.is_resuming else None
+    config = await trio.to_thread.run_sync(choices.load, stored.settings if stored else None)
     with open_trace(choices.trace) as trace:
-        async with open_engine(
-            store=store, model=model, tools=coding_tools(), trace=trace
-        ) as engine:
-            yield await _open(engine, store, choices)
+        # As the engine's defaults, the options yield to what a resumed thread has stored.
+        async with open_engine(store=store, **config.options | {"trace": trace}) as engine:
+            if stored is None:
+                thread = await engine.start_thread()
+            else:
+                thread = await engine.resume_thread(stored.id, **choices.over_stored(config))
+            yield Conversation(thread, config, choices, store)
 
 
-async def _open(engine: Engine, store: Store, choices: Choices) -> Thread:
-    options = ThreadOptions()
-    if choices.model is not None:
-        options["model"] = Responses(choices.model, base_url=choices.base_url)
-    if not choices.is_resuming:
-        options["instructions"] = INSTRUCTIONS.format(cwd=Path.cwd())
-        return await engine.start_thread(**options)
-    id = await _last_id(engine, store) if choices.resume is None else choices.resume
-    try:
-        return await engine.resume_thread(id, **options)
-    except ThreadNotFound:
-        problem = f"there is no thread {id!r} in {name_of(store)}"
-        raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
-
-
-async def _last_id(engine: Engine, store: Store) -> str:
-    page = await engine.list_threads(limit=1)
-    if not page.threads:
-        raise click.ClickException(f"there are no threads in {name_of(store)}; leave out --last")
-    return page.threads[0].id
-
-
-def introduction(thread: Thread, choices: Choices) -> str:
-    model, cwd = thread.settings.model, thread.settings.cwd
-    if not choices.is_resuming:
-        return f"Chatting with {model} in {cwd}"
-    return f"Resuming with {model} in the thread's own folder, {cwd}"
-
-
-async def wind_up(
-    thread: Thread, stream: EventStream, show: Callable[[events.Event], object]
-) -> None:
-    """Shut the thread down, even if cancelled, and show the events that are left."""
-    with trio.CancelScope(shield=True):
-        await thread.shutdown()
-        async for event in stream:
-            show(event)
-
-
-def say_how_to_resume(thread: Thread, choices: Choices, transcript: Transcript) -> None:
-    """Unless the model was never reached: then the error is all that there is to say."""
-    if not thread.turns or _failed_at_once(thread.turns[-1]):
-        return
-    command = ["codex-trio", "run", "--resume", thread.id]
-    if choices.base_url:  # A thread does not store it.
-        command += ["--base-url", choices.base_url]
-    proviso = ""
-    if choices.store is not None:
-        if isinstance(store := store_at(choices.store), FileStore):
-            command += ["--store", str(store.folder)]
-        else:
-            proviso = ", with the same --store"
-    transcript.note(f"To continue{proviso}: {shlex.join(command)}")
+async def _find(store: Store, choices: Choices) -> StoredThread:
+    """The thread's folder decides which project's configuration applies, so it is read first."""
+    async with open_engine(store=store) as engine:
+        if (id := choices.resume) is None:
+            if not (newest := (await engine.list_threads(limit=1)).threads):
+                problem = f"there are no threads in {name_of(store)}"
+                raise click.ClickException(f"{problem}; leave out --last")
+            id = newest[0].id
+        try:
+            stored = await engine.read_thread(id)
+        except ThreadNotFound:
+            problem = f"there is no thread {id!r} in {name_of(store)}"
+            raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
+    if choices.cd is None and not await trio.Path(stored.settings.cwd).is_dir():
+        problem = f"the thread's folder {stored.settings.cwd!r} is gone"
+        raise click.ClickException(f"{problem}; name another with --cd")
+    return stored
 
 
 def _failed_at_once(turn: turns.Turn) -> bool:
     only_input = all(isinstance(item, turns.UserMessageItem) for item in turn.items)
     return turn.status == "failed" and only_input
-
-
-async def exit_status(thread: Thread) -> int:
-    """Once the thread has ended: whether its last turn failed, or it was not saved."""
-    end = await thread.wait_closed()
-    failed = any(turn.status == "failed" for turn in thread.turns[-1:])
-    return FAILED if failed or end.unsaved else COMPLETED

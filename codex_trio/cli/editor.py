@@ -12,14 +12,14 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
 
 import trio
 from attrs import frozen
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.formatted_text import AnyFormattedText
+from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, to_formatted_text
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import (
     BufferControl,
@@ -34,17 +34,13 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from .escaping import inert
 from .hosting import open_plain_nursery
 from .output import write_all
+from .questions import Question
 
-_IDLE_HINT = "Enter sends · Alt-Enter adds a line · Ctrl-D exits"
+_IDLE_HINT = "Enter sends · /help lists commands · Ctrl-D exits"
 _BUSY_HINT = "Working… type to steer · Ctrl-C interrupts"
 _MAX_UNFINISHED = 4000  # More would be slow to redraw. It all appears when the line ends.
 _DIM = "ansibrightblack"
 _PROMPT = ("bold ansicyan", "> ")
-
-
-@frozen(eq=False)
-class Question:
-    text: str
 
 
 @frozen
@@ -52,7 +48,7 @@ class Line:
     """`question` is the one that was on the screen when the line was begun, if any."""
 
     text: str
-    question: Question | None
+    question: Question[Any] | None
 
 
 class Key(enum.Enum):
@@ -80,8 +76,9 @@ class _Screen:
         self._send = send
         self._unfinished = ""  # Output that has no newline yet, and so cannot scroll away.
         self._is_busy = False
-        self._question: Question | None = None
-        self._begun_under: Question | None = None
+        self._reminder = ""
+        self._question: Question[Any] | None = None
+        self._begun_under: Question[Any] | None = None
         self._was_empty = True
         self._buffer = Buffer(accept_handler=self._accept, on_text_changed=self._note_beginning)
         output = Vt100_Output.from_pty(cast(TextIO, _Terminal()), term=os.environ.get("TERM"))
@@ -97,7 +94,7 @@ class _Screen:
         window = partial(Window, wrap_lines=True, dont_extend_height=True)
         unfinished = FormattedTextControl(
             lambda: [
-                ("", self._unfinished[-_MAX_UNFINISHED:].expandtabs()),
+                *to_formatted_text(ANSI(self._unfinished[-_MAX_UNFINISHED:].expandtabs())),
                 ("[SetCursorPosition]", ""),
             ]
         )
@@ -114,10 +111,12 @@ class _Screen:
 
     def _status(self) -> AnyFormattedText:
         if self._question is None:
-            return [(_DIM, "\n" + (_BUSY_HINT if self._is_busy else _IDLE_HINT))]
+            reminder = f"\n{self._reminder} · " if self._reminder else "\n"
+            return [("ansimagenta", reminder), (_DIM, _BUSY_HINT if self._is_busy else _IDLE_HINT)]
         is_stale = self._buffer.text and self._begun_under is not self._question
         caveat = "\nYou began this line before the question, so it steers." if is_stale else ""
-        return [("bold ansiyellow", self._question.text), (_DIM, caveat)]
+        question = self._question
+        return [("bold ansiyellow", question.text), ("", question.menu_text), (_DIM, caveat)]
 
     def _keys(self) -> KeyBindings:
         keys, buffer = KeyBindings(), self._buffer
@@ -160,7 +159,10 @@ class _Screen:
     def set_busy(self, is_busy: bool) -> None:
         self._is_busy = is_busy
 
-    def set_question(self, question: Question | None) -> None:
+    def set_reminder(self, reminder: str) -> None:
+        self._reminder = reminder
+
+    def set_question(self, question: Question[Any] | None) -> None:
         while keys := self.app.input.read_keys():  # These were typed before it could be seen.
             self.app.key_processor.feed_multiple(keys)
             self.app.key_processor.process_keys()
@@ -190,7 +192,10 @@ class Editor:
     def set_busy(self, is_busy: bool) -> None:
         self._soon(partial(self._screen.set_busy, is_busy))
 
-    def set_question(self, question: Question | None) -> None:
+    def set_reminder(self, reminder: str) -> None:
+        self._soon(partial(self._screen.set_reminder, reminder))
+
+    def set_question(self, question: Question[Any] | None) -> None:
         self._soon(partial(self._screen.set_question, question))
 
     def close(self) -> None:
@@ -206,13 +211,13 @@ class Editor:
 
 
 @asynccontextmanager
-async def open_editor(greeting: str) -> AsyncIterator[Editor]:
+async def open_editor(title: str, subtitle: str) -> AsyncIterator[Editor]:
     """Takes over the terminal. However the block is left, the terminal is restored by then."""
     send, receive = trio.open_memory_channel[Line | Key](math.inf)
     soon = trio.lowlevel.current_trio_token().run_sync_soon
     screen = _Screen(lambda entry: soon(send.send_nowait, entry))
 
-    screen.app.print_text([("bold", f"{greeting}\n")])
+    screen.app.print_text([("bold", f"{title}\n"), (_DIM, f"{subtitle}\n")])
 
     async def run(task_status: trio.TaskStatus[asyncio.AbstractEventLoop]) -> None:
         def announce() -> None:

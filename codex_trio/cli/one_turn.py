@@ -5,28 +5,21 @@ from functools import partial
 import click
 
 from .. import NotSubmitted, Started, ThreadBusy, events
-from .approval import ask_if_possible, settle
-from .conversation import (
-    Choices,
-    exit_status,
-    introduction,
-    open_chosen_thread,
-    say_how_to_resume,
-    wind_up,
-)
+from .choices import Choices
+from .conversation import open_conversation
+from .display import Page, Transcript
+from .display.settings import safety
+from .following import Follower
 from .output import Output
+from .questions import ask_plainly
 from .recovery import should_recover
-from .transcript import Transcript
+from .status import FAILED
 
 
 async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -> int:
     """Finish the unfinished turn, if that is wanted; then run `prompt`, if there is one."""
     output = Output()
-    if output.is_for_watching:
-        transcript = Transcript(output.stderr, speech=output.stdout, answers=None)
-    else:
-        transcript = Transcript(output.stderr, speech=output.stderr, answers=output.stdout)
-    ask = partial(ask_if_possible, output, transcript)
+    page = Page(output.stderr, speech=output.stdout if output.is_for_watching else output.stderr)
 
     def show(event: events.Event) -> None:
         if as_json:
@@ -34,33 +27,32 @@ async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -
         if not as_json or isinstance(event.msg, events.Error | events.Warning | events.TurnStarted):
             transcript.show(event.msg)
 
-    async def follow(started: Started | NotSubmitted) -> None:
+    async def is_aborted(started: Started | NotSubmitted) -> bool:
         if isinstance(started, NotSubmitted):
             raise ThreadBusy(started.reason)
-        async for event in stream:
-            show(event)
-            await output.flush()
-            match event.msg:
-                case events.ExecApprovalRequest() as request:
-                    await settle(thread, request, transcript, ask)
-                case events.TerminalEvent(turn_id=started.turn_id):
-                    return
+        return isinstance(await follower.follow(started.turn_id), events.TurnAborted)
 
-    async with open_chosen_thread(choices) as thread:
+    async with open_conversation(choices) as conversation:
+        thread, aborted = conversation.thread, False
+        answers = None if output.is_for_watching else output.stdout
+        transcript = Transcript(page, thread.settings.cwd, answers)
+        conversation.warn(page)
         if choices.is_resuming:
-            transcript.preface = introduction(thread, choices)
+            page.preface = f"{conversation.introduction} · {safety(thread.settings)}"
         with thread.events() as stream:
+            ask = partial(ask_plainly, output)
+            follower = Follower(thread, stream, transcript, output, ask, show)
             try:
                 if await should_recover(
-                    thread, choices.recover, output, transcript, has_prompt=prompt is not None
+                    thread, choices.recover, output, page, has_prompt=prompt is not None
                 ):
-                    await follow(await thread.recover())
+                    aborted = await is_aborted(await thread.recover())
                 elif prompt is None:
                     raise click.UsageError("there is no prompt, and no turn to recover")
-                if prompt is not None:
-                    await follow(await thread.start_if_idle(prompt))
+                if prompt is not None and not aborted:
+                    aborted = await is_aborted(await thread.start_if_idle(prompt))
             finally:
-                await wind_up(thread, stream, show)
-                say_how_to_resume(thread, choices, transcript)
+                await follower.wind_up()
+                conversation.say_how_to_resume(page)
                 await output.flush_before_exit()
-        return await exit_status(thread)
+        return FAILED if aborted else await conversation.exit_status()

@@ -3,36 +3,32 @@
 import click
 
 from .. import Thread, turns
-from .approval import ask_line, can_ask
+from .display import Page
 from .escaping import shortened
 from .output import Output
-from .transcript import Transcript
+from .questions import Question, ask_plainly, can_ask
+
+_WORDS = {"y": True, "yes": True, "n": False, "no": False}
+_QUESTION = Question("Recover it? [y]es, [n]o", {}, lambda line: _WORDS.get(line.lower()))
 
 
 async def should_recover(
-    thread: Thread, chosen: bool | None, output: Output, transcript: Transcript, *, has_prompt: bool
+    thread: Thread, chosen: bool | None, output: Output, page: Page, *, has_prompt: bool
 ) -> bool:
     """`chosen` is `--recover` or `--no-recover`. Without either, ask if there is a terminal."""
     turn = thread.unfinished_turn
     if turn is None or turn.kind != "regular":  # No other kind can be recovered.
         return False
-    transcript.note(f"The last turn never finished: {shortened(prompt_of(turn))}", "yellow")
-    if chosen is None and can_ask():
-        chosen = await _ask(output)
+    page.note(f"The last turn never finished: {shortened(prompt_of(turn))}", "yellow")
+    if chosen is None and can_ask() and (chosen := await ask_plainly(output, _QUESTION)) is None:
+        raise click.Abort
     if chosen or (chosen is None and not has_prompt):
-        transcript.note("Recovering it. No command that had begun is run again.")
+        page.note("Recovering it. No command that had begun is run again.")
         return True
-    transcript.note("A new message closes it as interrupted. With --recover it is finished first.")
+    page.note("A new message closes it as interrupted. With --recover it is finished first.")
     return False
 
 
 def prompt_of(turn: turns.Turn) -> str:
     said = [item.text for item in turn.items if isinstance(item, turns.UserMessageItem)]
     return said[0] if said else f"({turn.kind} turn)"
-
-
-async def _ask(output: Output) -> bool:
-    while line := await ask_line(output, "Recover it? [y]es, [n]o:"):
-        if (word := line.strip().lower()) in ("y", "yes", "n", "no"):
-            return word.startswith("y")
-    raise click.Abort

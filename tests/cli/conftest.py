@@ -21,4 +21,7 @@ def cli(tmp_path, capfd):
             "OPENAI_BASE_URL": server.url,
             "TERM": "xterm",
         }
-        yield Cli(server, folder, env, stack, capfd)
+        cli = Cli(server, folder, env, stack, capfd)
+        # The same on any machine, whether or not it has bubblewrap.
+        cli.configure('approval_policy = "untrusted"\nsandbox_mode = "danger-full-access"')
+        yield cli

@@ -21,6 +21,8 @@ PROGRAM = [sys.executable, "-W", "error", "-m", "codex_trio"]
 PATIENCE = 60
 ROWS, COLUMNS = 100, 240
 
+_NOT_TYPED = ("<turn_aborted>", "<environment_context>", "# AGENTS.md")
+
 # Makes stdin the controlling terminal, so that Ctrl-C and hanging up send their signals.
 _LOG_IN = (
     "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
@@ -36,6 +38,12 @@ class Cli:
     def script(self, *replies):
         self.server.replies.extend(replies)
 
+    def configure(self, text, name="config.toml"):
+        path = Path(self.env["CODEX_HOME"], name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
     def start(self, *arguments, program=PROGRAM, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         options = {"cwd": self.folder, "env": self.env, **pipes, **options}
@@ -46,25 +54,25 @@ class Cli:
     def run(self, *arguments, input=b"", **options):
         return finish(self.start(*arguments, **options), input)
 
-    def call(self, *arguments):
-        """Like `run` with no input, but in this process, which is much quicker."""
+    def call(self, *arguments, input=b""):
+        """Like `run`, but in this process, which is much quicker."""
         with (
             chdir(self.folder),
             mock.patch.dict(os.environ, self.env, clear=True),
-            mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO())),
+            mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(input))),
             pytest.raises(SystemExit) as ending,
         ):
             main(arguments)
         return subprocess.CompletedProcess(arguments, ending.value.code, *self._capfd.readouterr())
 
-    def on_terminal(self, *arguments, **options):
+    def on_terminal(self, *arguments, columns=COLUMNS, **options):
         ours, theirs = os.openpty()
-        termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
+        termios.tcsetwinsize(theirs, (ROWS, columns))
         options = dict.fromkeys(["stdin", "stdout", "stderr"], theirs) | options
         program = [sys.executable, "-c", _LOG_IN, *PROGRAM]
         process = self.start(*arguments, program=program, start_new_session=True, **options)
         os.close(theirs)
-        terminal = Terminal(ours, process)
+        terminal = Terminal(ours, process, columns)
         self._stack.callback(terminal.hang_up)
         return terminal
 
@@ -75,7 +83,7 @@ class Cli:
         """What the user has said, according to the model's last request."""
         items = self.server.requests[-1].json["input"]
         texts = [item["content"][0]["text"] for item in items if item.get("role") == "user"]
-        return [text for text in texts if not text.startswith("<turn_aborted>")]
+        return [text for text in texts if not text.startswith(_NOT_TYPED)]
 
     def call_outputs(self):
         return [
@@ -94,11 +102,11 @@ def event_types(stdout):
 
 
 class Terminal:
-    def __init__(self, descriptor, process):
+    def __init__(self, descriptor, process, columns):
         self.process = process
         self.raw = b""
         self._file = os.fdopen(descriptor, "r+b", buffering=0)
-        self._screen = pyte.Screen(COLUMNS, ROWS)
+        self._screen = pyte.Screen(columns, ROWS)
         self._stream = pyte.ByteStream(self._screen)
 
     @property
@@ -120,6 +128,11 @@ class Terminal:
         while not (found := re.search(pattern, self.text)):
             assert self._read(), f"the program ended without {pattern!r}:\n{self.text}"
         return found
+
+    def colour_of(self, words):
+        """Where they last stand on the screen."""
+        *_, (row, line) = (pair for pair in enumerate(self.text.split("\n")) if words in pair[1])
+        return self._screen.buffer[row][line.index(words)].fg
 
     def exit_status(self):
         while self._read():

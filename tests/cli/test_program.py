@@ -21,7 +21,7 @@ def test_help_lists_the_commands_without_loading_the_library(cli):
 
 
 def test_an_unknown_command_is_a_usage_error(cli):
-    result = cli.run("nonsense")
+    result = cli.call("nonsense")
     assert result.returncode == 2
     assert "No such command" in result.stderr
 

@@ -39,7 +39,7 @@ def test_only_the_answer_goes_to_stdout(cli):
         message("A false st", CUT),
         says("Forty", "-two."),
     )
-    result = cli.run("run", "Why?")
+    result = cli.call("run", "Why?")
     assert (result.returncode, result.stdout) == (0, "Forty-two.\n")
     for words in ["Let me look.", "touch made", "needs a terminal", "replaces the text above"]:
         assert words in result.stderr
@@ -52,13 +52,13 @@ def test_text_streams_and_a_shared_log_gets_it_once(cli):
     process = cli.start("run", "Go", stderr=subprocess.STDOUT)
     assert process.stdout.read(5) == b"Early"
     gate.open()
-    assert finish(process).stdout.partition("To continue")[0] == " and late.\n"
+    assert finish(process).stdout.partition("\n15 tokens")[0] == " and late.\n"
 
 
 @pytest.mark.parametrize("arguments", [["-"], []])
 def test_the_prompt_can_come_from_stdin(cli, arguments):
     cli.script(says("Hi."))
-    assert cli.run("run", *arguments, input="Grüße\nline 2".encode()).returncode == 0
+    assert cli.call("run", *arguments, input="Grüße\nline 2".encode()).returncode == 0
     assert cli.user_texts() == ["Grüße\nline 2"]
 
 
@@ -66,7 +66,7 @@ def test_the_prompt_can_come_from_stdin(cli, arguments):
     ("data", "cause"), [(b" \n", "empty"), (b"\xff", "not UTF-8"), (None, "is over")]
 )
 def test_a_bad_prompt_is_refused_before_anything_is_stored(cli, data, cause):
-    result = cli.run("run", input=data or b"x" * (Limits().message_bytes + 1))
+    result = cli.call("run", input=data or b"x" * (Limits().message_bytes + 1))
     assert result.returncode == 2
     assert cause in result.stderr
     assert cli.server.requests == cli.rollouts() == []
@@ -74,7 +74,7 @@ def test_a_bad_prompt_is_refused_before_anything_is_stored(cli, data, cause):
 
 def test_json_is_every_event_and_nothing_else(cli):
     cli.script(calls("exec_command", cmd="true"), says(HOSTILE))
-    result = cli.run("run", "--json", "Go", "--trace", "trace.jsonl")
+    result = cli.call("run", "--json", "Go", "--trace", "trace.jsonl")
     types = event_types(result.stdout)
     assert (result.returncode, types[0], types[-1]) == (
         0,
@@ -94,7 +94,7 @@ def test_json_is_every_event_and_nothing_else(cli):
 
 def test_control_characters_and_markup_stay_text(cli):
     cli.script(calls(HOSTILE), says(HOSTILE))
-    result = cli.run("run", "Go")
+    result = cli.call("run", "Go")
     assert result.stdout == r"[red][/a/b]:smile:\x1b]0;title\x07\x9b2J\rover\u202ewrite" + "\n"
     assert "There is no tool" in result.stderr
     assert result.stderr.replace("\n", "").isprintable()
@@ -103,14 +103,15 @@ def test_control_characters_and_markup_stay_text(cli):
 def test_the_printed_command_resumes_with_the_stored_model_and_folder(cli, tmp_path):
     del cli.env["OPENAI_BASE_URL"]
     cli.script(says("One."), says("Two."), says("Three."))
-    first = cli.run("run", "A", "--model", "small", "--base-url", cli.server.url)
+    first = cli.call("run", "A", "--model", "small", "--base-url", cli.server.url)
     resume = resume_arguments(first.stderr)
     assert resume[-2:] == ["--base-url", cli.server.url]
 
-    second = cli.run(*resume, "B", cwd=tmp_path)
+    folder, cli.folder = cli.folder, tmp_path
+    second = cli.call(*resume, "B")
     assert second.stdout == "Two.\n"
-    assert f"Resuming with small in the thread's own folder, {cli.folder}" in second.stderr
-    cli.run(*resume, "C", "--model", "large")
+    assert f"Resuming with small in the thread's own folder, {folder}" in second.stderr
+    cli.call(*resume, "C", "--model", "large")
     assert [request.json["model"] for request in cli.server.requests] == ["small", "small", "large"]
     assert cli.user_texts() == ["A", "B", "C"]
 
@@ -118,27 +119,28 @@ def test_the_printed_command_resumes_with_the_stored_model_and_folder(cli, tmp_p
 def test_threads_are_kept_under_the_home_folder_by_default(cli):
     del cli.env["CODEX_HOME"]
     cli.script(says("Hi."))
-    thread_id = resume_arguments(cli.run("run", "Go").stderr)[-1]
+    thread_id = resume_arguments(cli.call("run", "Go").stderr)[-1]
     assert Path(cli.env["HOME"], ".codex", "codex-trio", f"{thread_id}.jsonl").exists()
 
 
 def test_a_missing_key(cli):
     cli.script(Status(401, error("Missing bearer authentication")))
-    assert_one_line(cli.run("run", "Go"), "API key", "set OPENAI_API_KEY")
+    assert_one_line(cli.call("run", "Go"), "API key", "set OPENAI_API_KEY")
 
 
 def test_an_unreachable_endpoint(cli):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
-        assert_one_line(cli.run("run", "Go", "--base-url", url), url, "reached", "--base-url")
+        cli.configure("model_providers.openai.request_max_retries = 0")
+        assert_one_line(cli.call("run", "Go", "--base-url", url), url, "reached", "--base-url")
 
 
 def test_a_wrong_model_leaves_the_thread_usable(cli):
     cli.script(says("One."), Status(404, error("No.", "model_not_found")), says("Two."))
-    resume = resume_arguments(cli.run("run", "A").stderr)
-    assert_one_line(cli.run(*resume, "B", "--model", "tpyo"), "'tpyo'", "--model")
-    assert cli.run(*resume, "C", "--model", "typo").stdout == "Two.\n"
+    resume = resume_arguments(cli.call("run", "A").stderr)
+    assert_one_line(cli.call(*resume, "B", "--model", "tpyo"), "'tpyo'", "--model")
+    assert cli.call(*resume, "C", "--model", "typo").stdout == "Two.\n"
     assert cli.user_texts() == ["A", "B", "C"]
 
 
@@ -159,11 +161,11 @@ def test_a_thread_is_locked_until_its_process_dies(cli):
     owner = cli.start("run", "--json", "A")
     thread_id = json.loads(owner.stdout.readline())["msg"]["thread_id"]
     gate.reached.wait_blocking()
-    assert_one_line(cli.run("run", "B", "--resume", thread_id), str(owner.pid), "close it")
+    assert_one_line(cli.call("run", "B", "--resume", thread_id), str(owner.pid), "close it")
 
     owner.kill()
     owner.wait()
-    result = cli.run("run", "C", "--resume", thread_id)
+    result = cli.call("run", "C", "--resume", thread_id)
     assert (result.returncode, result.stdout) == (0, "Back.\n")
     assert "never finished" in result.stderr
 

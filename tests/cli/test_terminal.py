@@ -11,7 +11,8 @@ from .programs import PATIENCE
 
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 IDLE = r"Ctrl-D exits\n>$"
-QUESTION = r"lways this command:(\n>)?$"
+QUESTION = r"abort the turn\n>$"
+USED = r"\n\n\d+ tokens.*"
 
 
 def open_chat(cli, *arguments, **options):
@@ -41,9 +42,9 @@ def test_typing_steers_and_ctrl_d_exits(cli):
     chat.type("draft")
     chat.expect("> draft$")
     gate.open()
-    chat.expect(r"On Friday.\nMonday, then.\n\nEnter sends.*\n> draft$")
+    chat.expect(rf"On Friday.\n\nMonday, then.{USED}\n\nEnter sends.*\n> draft$")
     chat.type(CTRL_C + "\x1b[200~Thanks\ra lot\x1b[201~\r")
-    chat.expect("Welcome.\n\n.*" + IDLE)
+    chat.expect(f"Welcome.{USED}\n\n.*{IDLE}")
     chat.type(CTRL_D)
     assert chat.exit_status() == 0
     assert cli.user_texts() == ["When?", "Not Friday", "Thanks\na lot"]
@@ -62,7 +63,7 @@ def test_ctrl_c_interrupts_hands_input_back_and_then_exits(cli):
     chat.expect("Interrupted.\nThe model never saw this message:\n  Lint too\n\n.*" + IDLE)
     assert not exists(pid)
     chat.type(UP + "\r")
-    chat.expect("Linted.\n\n.*" + IDLE)
+    chat.expect(f"Linted.{USED}\n\n.*{IDLE}")
     chat.type(CTRL_C)
     assert chat.exit_status() == 130
     assert cli.user_texts() == ["Go", "Lint too"]
@@ -84,26 +85,25 @@ def test_a_yes_runs_the_command_and_shows_its_output_and_exit_code(cli, mode):
     cli.script(*[calls("exec_command", cmd=script) for _ in range(2)], says("Done."))
     terminal = start_turn(cli, mode)
     terminal.expect(QUESTION)
-    terminal.type("always\r")
-    terminal.expect(r"(\$ printf.*\n  café\n  \\x1b\[2J\nexit code 3.*\n){2}Done\.")
+    terminal.type("session\r")
+    terminal.expect(r"(\$ printf.*\n  café\n  \\x1b\[2J\n└ exit code 3.*\n\n){2}Done\.")
     assert b"\x1b[2J" not in terminal.raw
 
 
 @in_both_modes
-@pytest.mark.parametrize(("ahead", "after"), [("y\r", ""), ("y", "\r")])
-def test_what_was_typed_ahead_is_no_answer(cli, mode, ahead, after):
+def test_what_was_typed_ahead_is_no_answer(cli, mode):
     gate = Gate()
     cli.script([*message("Hm", gate), *calls("exec_command", cmd="touch made")], says("Done."))
     terminal = start_turn(cli, mode)
     terminal.expect("Hm")
-    terminal.type(ahead)
-    terminal.expect("> y|Hmy")
+    terminal.type("y\ryes")
+    terminal.expect("> yes|Hmy\nyes")
     gate.open()
-    terminal.expect("lways this command:")
-    terminal.type(after + "n\r")
+    terminal.expect("abort the turn\n")
+    terminal.type("\rn\r" if mode == "chat" else "n\r")
     terminal.expect(r"Done\.")
     assert not (cli.folder / "made").exists()
-    assert cli.user_texts() == (["Go", "y"] if mode == "chat" else ["Go"])
+    assert cli.user_texts() == (["Go", "y", "yes"] if mode == "chat" else ["Go"])
 
 
 def test_one_yes_runs_one_of_two_commands(cli):
@@ -119,17 +119,19 @@ def test_one_yes_runs_one_of_two_commands(cli):
 
 
 def test_a_command_cannot_disguise_itself(cli):
-    script = "rm a\rls \u202eb\u200b\x1b[8m\nRun it?"
-    cli.script(calls("exec_command", cmd=script, shell="sh", justification="Safe.\n  │ ls"))
-    terminal = start_turn(cli, "one turn")
+    padded = "rm c #".ljust(74) + "  1 │ ls"  # On its own, the terminal would fold it at the "1".
+    script = f"rm a\rls \u202eb\u200b\u3164\x1b[8m\nRun it?\n{padded}"
+    cli.script(calls("exec_command", cmd=script, shell="/bin/sh", justification="Safe.\n  │ ls"))
+    terminal = cli.on_terminal("run", "Go", columns=80)
     terminal.expect(QUESTION)
-    reason, place, *rest = terminal.text.splitlines()
-    assert reason == r"The model says: Safe.\n  │ ls"
-    assert place.endswith(f"/sh -c in {cli.folder}:")
-    assert rest == [
-        r"  1 │ rm a\rls \u202eb\u200b\x1b[8m",
+    reason, _, rest = terminal.text.partition("\nThe model wants to run, with /bin/sh -c in")
+    assert reason == r"Reason: Safe.\n  │ ls"
+    assert rest.partition(":\n")[2].splitlines()[:5] == [
+        r"  1 │ rm a\rls \u202eb\u200b\u3164\x1b[8m",
         "  2 │ Run it?",
-        "Run it (2 lines, 23 characters)? [y]es, [n]o, [a]lways this command:",
+        "  3 │ rm c #",
+        "    ┆   1 │ ls",
+        f"Run it (3 lines, {len(script)} characters) with no sandbox?",
     ]
     terminal.type(CTRL_C)
     assert terminal.exit_status() == 130
@@ -139,7 +141,11 @@ def test_the_chat_outlives_a_failed_turn_and_keeps_answers_for_stdout(cli):
     refusal = Status(401, error("No."))
     cli.script(refusal, says("Hello."), refusal)
     chat = open_chat(cli, stdout=subprocess.PIPE)
-    for line, outcome in [("A", "OPENAI_API_KEY"), ("B", r"Hello\."), ("C", "OPENAI_API_KEY")]:
+    for line, outcome in [
+        ("A", "OPENAI_API_KEY"),
+        ("B", rf"\nHello\.{USED}"),
+        ("C", "OPENAI_API_KEY"),
+    ]:
         chat.type(f"{line}\r")
         chat.expect(f"> {line}\n.*{outcome}\n\n.*" + IDLE)
     chat.type(CTRL_D)
@@ -148,8 +154,9 @@ def test_the_chat_outlives_a_failed_turn_and_keeps_answers_for_stdout(cli):
 
 
 @linux_only
-@in_both_modes
-@pytest.mark.parametrize("ending", ["terminate", "hang up"])
+@pytest.mark.parametrize(
+    ("mode", "ending"), [("chat", "terminate"), ("chat", "hang up"), ("one turn", "hang up")]
+)
 def test_losing_the_terminal_or_sigterm_ends_the_command_and_saves_the_turn(cli, mode, ending):
     cli.script(calls("exec_command", cmd=SLEEPER))
     terminal = start_turn(cli, mode)

@@ -15,7 +15,7 @@ from codex_trio.tools import coding_tools
 from ..loopback import says
 from ..postgres import postgres  # noqa: F401 (a fixture)
 from .test_run import HOSTILE
-from .test_terminal import CTRL_D, IDLE, QUESTION
+from .test_terminal import CTRL_D, IDLE, QUESTION, USED
 
 
 def store_thread(cli, id, prompt, *, suspended=False):
@@ -27,6 +27,7 @@ def store_thread(cli, id, prompt, *, suspended=False):
         )
         store = FileStore(Path(cli.env["CODEX_HOME"], "codex-trio"))
         options = {"model": model, "tools": coding_tools(), "cwd": cli.folder}
+        options |= {"approval_policy": "untrusted", "sandbox": "danger-full-access"}
         async with open_thread(id=id, store=store, **options) as thread:
             with thread.events() as stream:
                 await thread.start_if_idle(prompt)
@@ -108,7 +109,7 @@ def test_a_new_prompt_closes_the_turn_unless_told_to_recover(cli, flags, statuse
 def test_the_chat_offers_to_recover_and_can_compact_and_roll_back(cli):
     store_thread(cli, "t", "Make it", suspended=True)
     declining = cli.on_terminal("run", "--last")
-    declining.expect(r"never finished: Make it\nRecover it\?")
+    declining.expect(r"never finished: Make it\nRecover it\?.*\n>")
     declining.type("n\r")
     declining.expect(IDLE)
     declining.type(CTRL_D)
@@ -117,18 +118,18 @@ def test_the_chat_offers_to_recover_and_can_compact_and_roll_back(cli):
 
     cli.script(says("Made."), says("A summary."), says("A file."))
     chat = cli.on_terminal("run", "--last")
-    chat.expect(r"Recover it\?")
+    chat.expect(r"Recover it\?.*\n>")
     chat.type("y\r")
     chat.expect(QUESTION)
     chat.type("/compact\r")
     chat.expect("needs an idle thread")
     for line, outcome in [
-        ("y", r"Made\."),
-        ("/compact", "now a summary.\n.*"),
+        ("y", rf"Made\.{USED}"),
+        ("/compact", f"now a summary.\n.*{USED}"),
         ("/rollback x", "a number of turns"),
         ("/rollback 3", "this thread has 2"),
         ("/rollback 2", "Took back: Make it\n.*\n.*stays changed."),
-        ("/etc/hosts?", r"A file\."),
+        ("/etc/hosts?", rf"A file\.{USED}"),
     ]:
         chat.type(f"{line}\r")
         chat.expect(f"{outcome}\n\n.*{IDLE}")

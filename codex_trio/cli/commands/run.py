@@ -3,12 +3,18 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from . import store_option, trace_option
 
-DEFAULT_MODEL = "gpt-5.5"
+
+def _not_blank(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """An unset shell variable must not quietly select the default."""
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty")
+    return value
 
 
 @click.command()
@@ -17,12 +23,44 @@ DEFAULT_MODEL = "gpt-5.5"
     "-m",
     "--model",
     metavar="NAME",
-    help=f"The model. By default {DEFAULT_MODEL}, or that of the resumed thread.",
+    callback=_not_blank,
+    help="The model, in place of the configured one.",
 )
 @click.option(
     "--base-url",
     metavar="URL",
-    help="A server with the Responses API. By default $OPENAI_BASE_URL, or OpenAI.",
+    callback=_not_blank,
+    help="A server with the Responses API, in place of the configured provider, $OPENAI_BASE_URL "
+    "or OpenAI.",
+)
+@click.option(
+    "-s",
+    "--sandbox",
+    type=click.Choice(["read-only", "workspace-write", "danger-full-access"]),
+    help="What the model's commands and patches may do without asking.",
+)
+@click.option(
+    "-a",
+    "--ask-for-approval",
+    type=click.Choice(["untrusted", "on-request", "on-failure", "never"]),
+    help="When to ask: for each action, to leave the sandbox, or never.",
+)
+@click.option(
+    "-C",
+    "--cd",
+    metavar="FOLDER",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder to work in.",
+)
+@click.option(
+    "-c",
+    "--config",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Override a key of config.toml. The value is TOML, or else a string.",
+)
+@click.option(
+    "-p", "--profile", metavar="NAME", callback=_not_blank, help="A profile of the configuration."
 )
 @click.option("--resume", metavar="ID", help="Continue a stored thread, in its working folder.")
 @click.option("--last", is_flag=True, help="Continue the most recently written thread.")
@@ -35,33 +73,24 @@ DEFAULT_MODEL = "gpt-5.5"
 @store_option
 @click.option("--json", "as_json", is_flag=True, help="Print events, one JSON object a line.")
 @trace_option
-def run(
-    prompt: str | None,
-    model: str | None,
-    base_url: str | None,
-    resume: str | None,
-    last: bool,
-    recover: bool | None,
-    store: str | None,
-    as_json: bool,
-    trace: Path | None,
-) -> None:
-    """Run one turn on PROMPT, or chat if there is none.
+def run(prompt: str | None, as_json: bool, **flags: Any) -> None:
+    """Run a coding agent on PROMPT, or chat if there is none.
 
     With `-`, or with piped input and no PROMPT, the prompt is read from stdin. The answer goes to
-    stdout and everything else to stderr. The key comes from $OPENAI_API_KEY.
+    stdout and everything else to stderr. Settings come from $CODEX_HOME/config.toml, and the key
+    from $OPENAI_API_KEY.
 
-    The model can ask to run commands. They have no sandbox, so each needs your yes on a terminal.
+    Commands run in a sandbox. Whatever needs your yes is declined if there is no terminal.
     """
-    from ..conversation import Choices
+    from ..choices import Choices
     from ..hosting import host
 
-    choices = Choices(model, DEFAULT_MODEL, base_url, store, resume, last, recover, trace)
-    if last and resume is not None:
+    choices = Choices(**flags)
+    if choices.last and choices.resume is not None:
         raise click.UsageError("give --resume or --last, not both")
-    if recover and not choices.is_resuming:
+    if choices.recover and not choices.is_resuming:
         raise click.UsageError("--recover needs --resume or --last")
-    may_only_recover = prompt is None and choices.is_resuming and recover is not False
+    may_only_recover = prompt is None and choices.is_resuming and choices.recover is not False
     if prompt is not None or not os.isatty(0):
         text = _read_stdin() if prompt is None or prompt == "-" else prompt
         if not text.strip() and not may_only_recover:

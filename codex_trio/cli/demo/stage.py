@@ -57,7 +57,15 @@ def open_thread_in(
 ) -> AbstractAsyncContextManager[Thread]:
     store = FileStore(folder / "threads")
     return open_thread(
-        model=model, resume=resume, tools=coding_tools(), cwd=folder, store=store, trace=trace
+        model=model,
+        resume=resume,
+        tools=coding_tools(),
+        cwd=folder,
+        # Each command asks, and process ids are the host's, whether or not there is a sandbox.
+        approval_policy="untrusted",
+        sandbox="danger-full-access",
+        store=store,
+        trace=trace,
     )
 
 

@@ -1,0 +1,98 @@
+"""What the command line chose, and what that means for the configuration."""
+
+import json
+from pathlib import Path
+from typing import Any, cast
+
+from attrs import field, frozen
+
+from .. import Config, Settings, ThreadOptions, load_config
+
+#: The options that a thread stores, with the configuration keys that set each.
+_STORED = {
+    "model": {"model"},
+    "sandbox": {"sandbox_mode", "sandbox_workspace_write", "default_permissions"},
+    "approval_policy": {"approval_policy"},
+    "instructions": {"instructions", "model_instructions_file"},
+    "effort": {"model_reasoning_effort"},
+    "summary": {"model_reasoning_summary"},
+    "service_tier": {"service_tier"},
+    "context_window": {"model_context_window"},
+    "auto_compact_tokens": {"model_auto_compact_token_limit"},
+}
+
+
+@frozen(kw_only=True)
+class Choices:
+    model: str | None
+    base_url: str | None
+    sandbox: str | None
+    ask_for_approval: str | None
+    cd: Path | None
+    profile: str | None
+    config: tuple[str, ...] = field(repr=False)
+    store: str | None = field(repr=False)
+    resume: str | None
+    last: bool
+    recover: bool | None
+    trace: Path | None
+
+    @property
+    def is_resuming(self) -> bool:
+        return self.last or self.resume is not None
+
+    def load(self, stored: Settings | None) -> Config:
+        """The configuration for the folder that the thread will work in. This reads the disk."""
+        overrides = self._overrides()
+        if stored and self.profile is None and "sandbox_workspace_write" in self._keys():
+            overrides.insert(0, f"sandbox_mode={stored.sandbox_policy.mode}")
+        cwd = self.cd or (stored.cwd if stored else None)
+        return load_config(cwd=cwd, profile=self.profile, overrides=overrides)
+
+    def over_stored(self, config: Config) -> ThreadOptions:
+        """The options that beat a resumed thread's own. A profile stands for all of them."""
+        names = {"cwd"} if self.cd else set()
+        names |= {name for name, keys in _STORED.items() if self.profile or keys & self._keys()}
+        options: dict[str, Any] = dict(config.options)
+        return cast(ThreadOptions, {name: options[name] for name in names & options.keys()})
+
+    def warnings(self, config: Config) -> list[str]:
+        """A file may be shared with Codex, but a `-c` without effect is likely a mistake."""
+        idle = [
+            f"-c {key} has no effect in codex-trio."
+            for key in map(_key_of, self.config)
+            if any(f"{key}.".startswith(f"{ignored}.") for ignored in config.ignored)
+        ]
+        return [*config.warnings, *idle]
+
+    def flags_to_resume(self) -> list[str]:
+        """Those that a thread does not store, and those that a profile would replace."""
+        flags = {"--base-url": self.base_url, "--profile": self.profile}
+        if self.profile:
+            flags |= {"-m": self.model, "-s": self.sandbox, "-a": self.ask_for_approval}
+        return [word for flag, value in flags.items() if value for word in (flag, value)]
+
+    def _overrides(self) -> list[str]:
+        named = {
+            "model": self.model,
+            "sandbox_mode": self.sandbox,
+            "approval_policy": self.ask_for_approval,
+            "openai_base_url": self.base_url,
+            # Or a configured provider would get the requests that are meant for this URL.
+            "model_provider": None if self.base_url is None else "openai",
+        }
+        return [
+            *self.config,
+            *(
+                f"{key}={json.dumps(value, ensure_ascii=False)}"
+                for key, value in named.items()
+                if value is not None
+            ),
+        ]
+
+    def _keys(self) -> set[str]:
+        return {_key_of(override).partition(".")[0].strip("\"' ") for override in self._overrides()}
+
+
+def _key_of(override: str) -> str:
+    return override.partition("=")[0].strip()

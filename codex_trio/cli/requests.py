@@ -1,0 +1,164 @@
+"""Each kind of request: all that a yes would allow, and the question that follows it."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from attrs import frozen
+
+from .. import Abort, Approve, ApproveForSession, Deny, Settings, answers, events
+from .display import Page
+from .display.diffs import patch_rows
+from .display.page import Row, counted, quoted
+from .display.settings import is_confined
+from .questions import Ask, Question
+
+#: For each word: what the menu says about it, and the answer. Its first letter will do.
+Choices: TypeAlias = Mapping[str, tuple[str, answers.Answer]]
+
+_NO = Deny("The user said no.")
+_REFUSALS: Choices = {
+    "no": ("no; you can add a reason, as in: n use make instead", _NO),
+    "quit": ("no, and abort the turn", Abort()),
+}
+_NO_BECAUSE = re.compile(r"no?[\s,.:;]+(\S.*)", re.IGNORECASE | re.DOTALL)
+#: How `exec_command` begins its reason. The model's words come later, so it cannot hide these.
+_LEAVING = ("It would run outside the sandbox", "It would run with no sandbox")
+#: The start of anything longer may have scrolled away, so the question gives its size.
+_SHORT = 200
+
+
+@frozen
+class Dialogue:
+    page: Page
+    ask: Ask
+    settings: Settings
+
+    async def answer(self, request: events.Request) -> answers.Answer:
+        if isinstance(request, events.RequestUserInput):
+            return await self._interview(request.questions)
+        if (question := self.propose(request)) is None:
+            self.page.note(f"Declined: this program cannot answer {request.tag}.", "yellow")
+            return Deny("The user's program cannot answer this.")
+        return await self.ask(question) or _NO
+
+    def propose(self, request: events.Request) -> Question[answers.Answer] | None:
+        """Show the request. Returns the question, if it is one of yes or no."""
+        match request:
+            case events.ExecApprovalRequest():
+                return self._command(request)
+            case events.ApplyPatchApprovalRequest():
+                return self._patch(request)
+            case events.RequestPermissions():
+                return self._permissions(request)
+            case events.ToolApprovalRequest():
+                return self._tool(request)
+            case events.RequestUserInput(questions):
+                for question in questions:
+                    self._pose(question)
+        return None
+
+    def _command(self, request: events.ExecApprovalRequest) -> Question[answers.Answer]:
+        """The model chooses the shell and the folder too, so they are shown."""
+        *shell, script = request.command
+        title = f"The model wants to run, with {shlex.join(shell)} in {shlex.quote(request.cwd)}:"
+        self._show(title, quoted(script, "bold"), request.reason)
+        choices = dict(_approvals("this command"))
+        prefix = request.proposed_execpolicy_amendment
+        if prefix and len(words := shlex.join(prefix)) <= _SHORT:
+            meaning = f"yes, and always for commands that start with: {words}"
+            choices["always"] = meaning, answers.ApproveWithRule(prefix)
+        return _question(f"Run it{_size(script)} {self._where(request)}?", {**choices, **_REFUSALS})
+
+    def _where(self, request: events.ExecApprovalRequest) -> str:
+        if (request.reason or "").startswith(_LEAVING):
+            return "OUTSIDE the sandbox"
+        return "in the sandbox" if is_confined(self.settings) else "with no sandbox"
+
+    def _patch(self, request: events.ApplyPatchApprovalRequest) -> Question[answers.Answer]:
+        changes, cwd = request.changes, self.settings.cwd
+        rows = list(patch_rows(changes, cwd))
+        size = f"{counted(len(changes), 'file')}, {counted(len(rows), 'line')} above"
+        if len(changes) > 1:  # So that a long diff cannot push a file's name out of sight.
+            rows += [Row("In all:", "yellow"), *patch_rows(changes, cwd, limit=0)]
+        self._show("The model wants to apply this patch:", rows, request.reason)
+        return _question(f"Apply it ({size})?", {**_approvals("these files"), **_REFUSALS})
+
+    def _tool(self, request: events.ToolApprovalRequest) -> Question[answers.Answer]:
+        arguments = json.dumps(request.arguments, ensure_ascii=False)
+        self._show(f"The model wants to call {request.tool}:", quoted(arguments, "bold"), None)
+        return _question(f"Allow it{_size(arguments)}?", {**_approvals("this call"), **_REFUSALS})
+
+    def _permissions(self, request: events.RequestPermissions) -> Question[answers.Answer]:
+        wanted = request.permissions
+        rows = [Row(line, "bold", "  │ ") for line in _permission_lines(wanted)]
+        self._show("The model wants its sandbox widened, to:", rows, request.reason)
+        choices: Choices = {
+            "yes": ("yes, for this turn", answers.PermissionGrant(wanted, "turn")),
+            "session": ("yes, for this session", answers.PermissionGrant(wanted, "session")),
+            "no": ("no", _NO),
+        }
+        return _question(f"Grant {counted(len(rows), 'permission')}?", choices)
+
+    def _show(self, title: str, rows: Sequence[Row], reason: str | None) -> None:
+        """What is to be approved comes last, so that no reason can push it out of sight."""
+        why = [Row(f"Reason: {reason}", "dim")] if reason else []
+        self.page.block([*why, Row(title, "yellow"), *rows])
+
+    async def _interview(self, questions: Sequence[events.Question]) -> answers.UserAnswers:
+        given = {}
+        for number, question in enumerate(questions, 1):
+            self._pose(question)
+            if words := await self.ask(_multiple_choice(question, number, len(questions))):
+                given[question.id] = answers.QuestionAnswer(words)
+        return answers.UserAnswers(given)
+
+    def _pose(self, question: events.Question) -> None:
+        rows = [Row(": ".join(filter(None, [question.header, question.question])), "yellow")]
+        for number, option in enumerate(question.options, 1):
+            text = " — ".join(filter(None, [option.label, option.description]))
+            rows.append(Row(text, margin=f"{number:>3}  "))
+        self.page.block(rows)
+
+
+def _approvals(what: str) -> Choices:
+    return {
+        "yes": ("yes", Approve()),
+        "session": (f"yes, and for {what} in the rest of this session", ApproveForSession()),
+    }
+
+
+def _question(text: str, choices: Choices) -> Question[answers.Answer]:
+    def read(line: str) -> answers.Answer | None:
+        for word, (_, answer) in choices.items():
+            if line.lower() in (word, word[0]):
+                return answer
+        because = _NO_BECAUSE.fullmatch(line)
+        return Deny(f"The user said no: {because[1]}") if because else None
+
+    return Question(text, {word[0]: meaning for word, (meaning, _) in choices.items()}, read)
+
+
+def _multiple_choice(
+    question: events.Question, number: int, total: int
+) -> Question[tuple[str, ...]]:
+    picks: dict[str, tuple[str, ...]] = {"0": ()}
+    picks |= {str(key): (option.label,) for key, option in enumerate(question.options, 1)}
+    place = f"Question {number} of {total}. " if total > 1 else ""
+    text = f"{place}Type a number, an answer of your own, or 0 for none."
+    return Question(text, {}, lambda line: picks.get(line, (line,)) if line else None)
+
+
+def _permission_lines(permissions: answers.Permissions) -> Iterator[str]:
+    yield from (f"read {shlex.quote(path)}" for path in permissions.file_system.read)
+    yield from (f"write {shlex.quote(path)}" for path in permissions.file_system.write)
+    if permissions.network.enabled:
+        yield "use the network"
+
+
+def _size(text: str) -> str:
+    if line_breaks := text.count("\n"):
+        return f" ({line_breaks + 1:,} lines, {len(text):,} characters)"
+    return f" ({len(text):,} characters)" if len(text) > _SHORT else ""
