@@ -6,6 +6,7 @@ nav:
       - tools.md
       - models.md
       - commands.md
+      - coding-tools.md
       - configuration.md
       - history.md
       - storage.md
