@@ -11,12 +11,13 @@ from .conversation import Conversation, open_conversation
 from .display import Page, Transcript
 from .display.settings import safety
 from .editor import Editor, Key, Line, open_editor
-from .escaping import one_line
+from .escaping import one_line, shortened
 from .following import Follower
 from .hosting import first_of
 from .output import Output, Sink
 from .questions import Question
-from .recovery import should_recover
+from .recovery import prompt_of, should_recover
+from .requests import Dialogue
 from .slash import SlashCommands
 from .status import killed_by
 
@@ -49,6 +50,7 @@ class _Chat:
         answers = None if output.is_for_watching else output.stdout
         self._transcript = Transcript(self._page, self._thread.settings.cwd, answers)
         self._commands = SlashCommands(conversation, self._transcript)
+        self._dialogue = Dialogue(self._page, self._ask, self._thread.settings)
         self._open_questions: dict[Question[Any], trio.MemorySendChannel[Any]] = {}
 
     async def run(self, *, recovers: bool) -> Key:
@@ -60,7 +62,10 @@ class _Chat:
             return Key.END
 
         with thread.events() as stream:
-            follower = Follower(thread, stream, self._transcript, output, self._ask, self._show)
+            follower = Follower(
+                thread, stream, self._transcript, output, self._dialogue, self._show
+            )
+            self._recall()
             self._update_hint()
             try:
                 if recovers and isinstance(refused := await thread.recover(), NotSubmitted):
@@ -70,6 +75,14 @@ class _Chat:
                 await follower.wind_up()
                 self._conversation.say_how_to_resume(self._page)
                 await output.flush_before_exit()
+
+    def _recall(self) -> None:
+        """Where a resumed thread left off."""
+        regular = [turn for turn in self._thread.turns if turn.kind == "regular"]
+        if regular and (text := regular[-1].last_agent_message):
+            self._page.note(f"You last said: {shortened(prompt_of(regular[-1]))}")
+            self._page.speak(regular[-1].id, text)
+            self._page.end_line()
 
     def _show(self, event: events.Event) -> None:
         self._transcript.show(event.msg)
@@ -96,6 +109,8 @@ class _Chat:
 
     async def _take(self, line: Line) -> None:
         if await self._commands.run(line.text):
+            if self._open_questions and not line.text.startswith("!"):
+                self._dialogue.repeat()  # After a `!`, the follower does, when the command ends.
             return
         question = line.question if line.question in self._open_questions else None
         if question is not None and (answer := question.read(line.text.strip())) is not None:

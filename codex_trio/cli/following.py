@@ -7,11 +7,10 @@ from functools import partial
 
 import trio
 
-from .. import Deny, EventStream, RequestClosed, Thread, answers, events
+from .. import EventStream, RequestClosed, Thread, events
 from .display import Transcript
 from .hosting import first_of
 from .output import Output
-from .questions import Ask, can_ask
 from .requests import Dialogue
 
 
@@ -24,14 +23,14 @@ class Follower:
         stream: EventStream,
         transcript: Transcript,
         output: Output,
-        ask: Ask,
+        dialogue: Dialogue,
         show: Callable[[events.Event], None],
     ) -> None:
         self._thread = thread
         self._stream = stream
         self._transcript = transcript
         self._output = output
-        self._dialogue = Dialogue(transcript.page, ask, thread.settings)
+        self._dialogue = dialogue
         self._show = show
         self._held: deque[events.Event] = deque()
 
@@ -59,15 +58,7 @@ class Follower:
         return self._transcript.has_begun(request.turn_id) and request in self._thread.requests
 
     async def _answer(self, request: events.Request) -> None:
-        answer: answers.Answer
-        if can_ask():
-            answer = await self._dialogue.answer(request)
-        else:
-            question = self._dialogue.propose(request)
-            asked = f"{question.text} " if question else ""
-            declined = "Declined: an answer needs a terminal on stdin and stderr."
-            self._transcript.page.note(asked + declined, "yellow")
-            answer = Deny("Nobody is there to answer, so do without it.")
+        answer = await self._dialogue.answer(request)
         with suppress(RequestClosed):
             await self._thread.answer(request, answer)
 
@@ -84,7 +75,7 @@ class Follower:
                 case events.ExecCommandEnd(call_id) if call_id in own:
                     self._show(event)
                     if request in self._thread.requests:
-                        self._dialogue.propose(request)
+                        self._dialogue.repeat()
                 case _:
                     self._held.append(event)
             if request not in self._thread.requests:

@@ -13,6 +13,7 @@ from .following import Follower
 from .output import Output
 from .questions import ask_plainly
 from .recovery import should_recover
+from .requests import Dialogue
 from .status import FAILED
 
 
@@ -40,8 +41,8 @@ async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -
         if choices.is_resuming:
             page.preface = f"{conversation.introduction} · {safety(thread.settings)}"
         with thread.events() as stream:
-            ask = partial(ask_plainly, output)
-            follower = Follower(thread, stream, transcript, output, ask, show)
+            dialogue = Dialogue(page, partial(ask_plainly, output), thread.settings)
+            follower = Follower(thread, stream, transcript, output, dialogue, show)
             try:
                 if await should_recover(
                     thread, choices.recover, output, page, has_prompt=prompt is not None

@@ -6,21 +6,20 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from attrs import frozen
-
 from .. import Abort, Approve, ApproveForSession, Deny, Settings, answers, events
 from .display import Page
 from .display.diffs import patch_rows
-from .display.page import Row, counted, quoted
+from .display.page import BAR, Row, counted, quoted
 from .display.settings import is_confined
-from .questions import Ask, Question
+from .questions import Ask, Question, can_ask
 
 #: For each word: what the menu says about it, and the answer. Its first letter will do.
 Choices: TypeAlias = Mapping[str, tuple[str, answers.Answer]]
 
 _NO = Deny("The user said no.")
+_NO_WITH_REASON = "no; you can add a reason, as in: n use make instead", _NO
 _REFUSALS: Choices = {
-    "no": ("no; you can add a reason, as in: n use make instead", _NO),
+    "no": _NO_WITH_REASON,
     "quit": ("no, and abort the turn", Abort()),
 }
 _NO_BECAUSE = re.compile(r"no?[\s,.:;]+(\S.*)", re.IGNORECASE | re.DOTALL)
@@ -30,21 +29,31 @@ _LEAVING = ("It would run outside the sandbox", "It would run with no sandbox")
 _SHORT = 200
 
 
-@frozen
 class Dialogue:
-    page: Page
-    ask: Ask
-    settings: Settings
+    def __init__(self, page: Page, ask: Ask, settings: Settings) -> None:
+        self._page = page
+        self._ask = ask
+        self._settings = settings
+        self._shown: Sequence[Row] = ()
+
+    def repeat(self) -> None:
+        """Show again what the open question is about, after the user has printed something."""
+        self._page.block(self._shown)
 
     async def answer(self, request: events.Request) -> answers.Answer:
+        if not can_ask():
+            question = self._propose(request)
+            asked = f"{question.text} " if question else ""
+            self._page.note(f"{asked}Declined: an answer needs a terminal.", "yellow")
+            return Deny("Nobody is there to answer, so do without it.")
         if isinstance(request, events.RequestUserInput):
             return await self._interview(request.questions)
-        if (question := self.propose(request)) is None:
-            self.page.note(f"Declined: this program cannot answer {request.tag}.", "yellow")
+        if (question := self._propose(request)) is None:
+            self._page.note(f"Declined: this program cannot answer {request.tag}.", "yellow")
             return Deny("The user's program cannot answer this.")
-        return await self.ask(question) or _NO
+        return await self._ask(question) or _NO
 
-    def propose(self, request: events.Request) -> Question[answers.Answer] | None:
+    def _propose(self, request: events.Request) -> Question[answers.Answer] | None:
         """Show the request. Returns the question, if it is one of yes or no."""
         match request:
             case events.ExecApprovalRequest():
@@ -75,10 +84,10 @@ class Dialogue:
     def _where(self, request: events.ExecApprovalRequest) -> str:
         if (request.reason or "").startswith(_LEAVING):
             return "OUTSIDE the sandbox"
-        return "in the sandbox" if is_confined(self.settings) else "with no sandbox"
+        return "in the sandbox" if is_confined(self._settings) else "with no sandbox"
 
     def _patch(self, request: events.ApplyPatchApprovalRequest) -> Question[answers.Answer]:
-        changes, cwd = request.changes, self.settings.cwd
+        changes, cwd = request.changes, self._settings.cwd
         rows = list(patch_rows(changes, cwd))
         size = f"{counted(len(changes), 'file')}, {counted(len(rows), 'line')} above"
         if len(changes) > 1:  # So that a long diff cannot push a file's name out of sight.
@@ -93,25 +102,26 @@ class Dialogue:
 
     def _permissions(self, request: events.RequestPermissions) -> Question[answers.Answer]:
         wanted = request.permissions
-        rows = [Row(line, "bold", "  │ ") for line in _permission_lines(wanted)]
+        rows = [Row(line, "bold", f"  {BAR}") for line in _permission_lines(wanted)]
         self._show("The model wants its sandbox widened, to:", rows, request.reason)
         choices: Choices = {
             "yes": ("yes, for this turn", answers.PermissionGrant(wanted, "turn")),
             "session": ("yes, for this session", answers.PermissionGrant(wanted, "session")),
-            "no": ("no", _NO),
+            "no": ("no", _NO),  # A refused grant has no place for a reason.
         }
         return _question(f"Grant {counted(len(rows), 'permission')}?", choices)
 
     def _show(self, title: str, rows: Sequence[Row], reason: str | None) -> None:
         """What is to be approved comes last, so that no reason can push it out of sight."""
         why = [Row(f"Reason: {reason}", "dim")] if reason else []
-        self.page.block([*why, Row(title, "yellow"), *rows])
+        self._shown = [*why, Row(title, "yellow"), *rows]
+        self.repeat()
 
     async def _interview(self, questions: Sequence[events.Question]) -> answers.UserAnswers:
         given = {}
         for number, question in enumerate(questions, 1):
             self._pose(question)
-            if words := await self.ask(_multiple_choice(question, number, len(questions))):
+            if words := await self._ask(_multiple_choice(question, number, len(questions))):
                 given[question.id] = answers.QuestionAnswer(words)
         return answers.UserAnswers(given)
 
@@ -120,7 +130,8 @@ class Dialogue:
         for number, option in enumerate(question.options, 1):
             text = " — ".join(filter(None, [option.label, option.description]))
             rows.append(Row(text, margin=f"{number:>3}  "))
-        self.page.block(rows)
+        self._shown = rows
+        self.repeat()
 
 
 def _approvals(what: str) -> Choices:
@@ -135,7 +146,7 @@ def _question(text: str, choices: Choices) -> Question[answers.Answer]:
         for word, (_, answer) in choices.items():
             if line.lower() in (word, word[0]):
                 return answer
-        because = _NO_BECAUSE.fullmatch(line)
+        because = choices["no"] is _NO_WITH_REASON and _NO_BECAUSE.fullmatch(line)
         return Deny(f"The user said no: {because[1]}") if because else None
 
     return Question(text, {word[0]: meaning for word, (meaning, _) in choices.items()}, read)

@@ -74,9 +74,9 @@ def test_a_background_terminal_and_what_the_model_types_into_it(cli):
 def test_a_patch_shows_its_diff_with_line_numbers(cli):
     (cli.folder / "old").write_bytes(b"".join(b"%d\r\n" % n for n in range(1, 10)))
     (cli.folder / "junk").write_text("-- x\n" * 100)
-    update = ["*** Update File: old", "*** Move to: new", "@@", " 8", "-9", "+nine\u202e"]
+    update = ["*** Update File: old", "*** Move to: a to b", "@@", " 8", "-9", "+nine\u202e"]
     text = shown(cli, patch(*update, "*** Delete File: junk", "*** Add File: a\u202e", "+@@ -9 +9"))
-    assert "  move old to new (+1 -1)\n    6 │  6␍\n" in text
+    assert "  move old to 'a to b' (+1 -1)\n    6 │  6␍\n" in text
     assert "    9 │ -9␍\n    9 │ +nine\\u202e␍\n" in text
     assert "  delete junk (+0 -100)\n    1 │ --- x\n" in text
     assert "… 90 more lines" in text

@@ -67,6 +67,7 @@ def test_plan_mode_questions_and_permissions(cli):
     enter(chat, "/plan", f"Plan mode · .*{IDLE}")
     enter(chat, "Go", r"Which roof\?\n  1  Red\n  2  Blue\nQuestion 1 of 3.*\n>$")
     enter(chat, "2", r"Question 2 of 3.*\n>$")
+    enter(chat, "/status", r"(?s)Config .*Which door\?\n  1  Red\n  2  Blue\nQuestion 2.*\n>$")
     enter(chat, "Green, please", r"Question 3 of 3.*\n>$")
     enter(chat, "0", rf"A plan\.{USED}\n\n.*{IDLE}")
     assert json.loads(cli.call_outputs()[-1])["answers"] == {
@@ -110,8 +111,11 @@ def test_the_question_says_where_a_command_would_run(cli, has_bubblewrap):
 
 @linux_only
 def test_background_terminals_status_and_reloading(cli):
+    cli.script(says("Hello."))
+    cli.call("run", "Hello?")
     cli.script(calls("exec_command", cmd=SLEEPER, yield_time_ms=1), says("Up", gate := Gate()))
-    chat = open_chat(cli, "-a", "never", "-c", "modle=x")
+    chat = open_chat(cli, "--last", "-a", "never", "-c", "modle=x")
+    chat.expect(r"You last said: Hello\?\n\nHello\.\n")
     assert "-c modle has no effect" in chat.text
     pid = enter(chat, "Go", r"\n  (\d+)\n")[1]
     chat.expect("\nUp")

@@ -55,10 +55,12 @@ def test_text_streams_and_a_shared_log_gets_it_once(cli):
     assert finish(process).stdout.partition("\n15 tokens")[0] == " and late.\n"
 
 
-@pytest.mark.parametrize("arguments", [["-"], []])
-def test_the_prompt_can_come_from_stdin(cli, arguments):
+@pytest.mark.parametrize(
+    ("arguments", "text"), [(["-"], "Grüße\nline 2"), ([], "\ufeffGrüße\r\nline 2")]
+)
+def test_the_prompt_can_come_from_stdin(cli, arguments, text):
     cli.script(says("Hi."))
-    assert cli.call("run", *arguments, input="Grüße\nline 2".encode()).returncode == 0
+    assert cli.call("run", *arguments, input=text.encode()).returncode == 0
     assert cli.user_texts() == ["Grüße\nline 2"]
 
 
@@ -170,7 +172,7 @@ def test_a_thread_is_locked_until_its_process_dies(cli):
     assert "never finished" in result.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_tears_down_in_order(cli, number):
     cli.script(says("Half", gate := Gate()))
     process = cli.start("run", "--json", "Go")

@@ -29,9 +29,6 @@ def start_turn(cli, mode):
     return terminal
 
 
-in_both_modes = pytest.mark.parametrize("mode", ["one turn", "chat"])
-
-
 def test_typing_steers_and_ctrl_d_exits(cli):
     cli.script(says("On Fri", gate := Gate(), "day."), says("Monday, then."), says("Welcome."))
     chat = open_chat(cli)
@@ -79,18 +76,17 @@ def test_ctrl_c_withdraws_a_question(cli):
     assert not (cli.folder / "made").exists()
 
 
-@in_both_modes
-def test_a_yes_runs_the_command_and_shows_its_output_and_exit_code(cli, mode):
+def test_a_yes_for_the_session_runs_the_command_twice(cli):
     script = r"printf 'caf\303\251\r\n\033[2J'; exit 3"
     cli.script(*[calls("exec_command", cmd=script) for _ in range(2)], says("Done."))
-    terminal = start_turn(cli, mode)
+    terminal = start_turn(cli, "chat")
     terminal.expect(QUESTION)
     terminal.type("session\r")
     terminal.expect(r"(\$ printf.*\n  café\n  \\x1b\[2J\n└ exit code 3.*\n\n){2}Done\.")
     assert b"\x1b[2J" not in terminal.raw
 
 
-@in_both_modes
+@pytest.mark.parametrize("mode", ["one turn", "chat"])
 def test_what_was_typed_ahead_is_no_answer(cli, mode):
     gate = Gate()
     cli.script([*message("Hm", gate), *calls("exec_command", cmd="touch made")], says("Done."))

@@ -1,5 +1,6 @@
 """`codex-trio run`."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -49,7 +50,7 @@ def _not_blank(context: click.Context, option: click.Parameter, value: str | Non
     "-C",
     "--cd",
     metavar="FOLDER",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="The folder to work in.",
 )
 @click.option(
@@ -116,6 +117,6 @@ def _read_stdin() -> str:
     if len(data) > limit:
         raise click.UsageError(f"the prompt on stdin is over {limit:,} bytes; send less")
     try:
-        return data.decode()
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise click.UsageError(f"the prompt on stdin is not UTF-8, at byte {error.start}") from None

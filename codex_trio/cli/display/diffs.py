@@ -1,6 +1,7 @@
 """Patches and unified diffs, as coloured rows."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -18,7 +19,8 @@ _DELETED_LINES = 10
 def short_path(path: str, cwd: str) -> str:
     """Relative only if it is inside `cwd`, so that a path elsewhere stands out."""
     full = PurePath(path)
-    return str(full.relative_to(cwd)) if full.is_relative_to(cwd) else path
+    name = str(full.relative_to(cwd)) if full.is_relative_to(cwd) else path
+    return shlex.quote(name) if " " in name else name
 
 
 def patch_rows(changes: Changes, cwd: str, *, limit: int | None = None) -> Iterator[Row]:

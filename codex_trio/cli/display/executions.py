@@ -7,7 +7,7 @@ import re
 from ... import events
 from ..escaping import shortened
 from .diffs import short_path
-from .page import Page, Row, counted, first
+from .page import BAR, Page, Row, counted, first
 
 #: Lines shown as they come, and lines shown from the end of the rest. The model gets far more.
 _LINES = {"agent": (10, 5), "user_shell": (200, 20)}
@@ -77,7 +77,7 @@ class Execution:
     def _introduce(self, folder: str) -> None:
         lines = self._begin.command[-1].strip().split("\n")
         rows = [
-            Row(shortened(line, 400, keep_spaces=True), "cyan", "  " if number else self._prompt)
+            Row(shortened(line, 400, keep_spaces=True), "cyan", BAR if number else self._prompt)
             for number, line in enumerate(lines)
         ]
         place = [] if folder == "." else [Row(f"(in {folder})", "cyan dim", "  ")]
