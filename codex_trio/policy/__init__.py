@@ -1,6 +1,6 @@
 """What a command or a patch may do, and what it must ask for first. Pure functions."""
 
-from .access import FULL_ACCESS, PROTECTED_NAMES, Access
+from .access import FULL_ACCESS, PROTECTED_NAMES, Access, Level
 from .approval import Verdict, input_needs_approval, is_planning, judge_command, judge_patch
 from .environment import DEFAULT_ENVIRONMENT, EnvironmentPolicy, command_environment
 from .rule_syntax import allow_rule_text, parse_rules
@@ -14,6 +14,7 @@ __all__ = [
     "SHELLS",
     "Access",
     "EnvironmentPolicy",
+    "Level",
     "Rule",
     "Script",
     "Verdict",

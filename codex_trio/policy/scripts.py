@@ -21,8 +21,11 @@ WRAPPERS = (
 
 #: How far into a wrapper's arguments its command may begin.
 _WRAPPER_WORDS = 16
-#: Scripts inside scripts are read until they add up to this many times the outer one.
+#: Nested commands are read until their words add up to this many times the script.
 _NESTING = 8
+#: A fraction of a second.
+_HEREDOC_WORK = 50_000_000
+_UNCHECKED = "It is too intricate to be checked."
 
 # The grammar takes globs, `~`, braces and backslashes for plain words, and skips characters that
 # a shell does not. So the text of each command, and between commands, is checked as well.
@@ -49,17 +52,26 @@ def program_name(argv: Argv) -> str:
 def read_script(text: str) -> Script:
     """The first call imports the parser, and a long script takes a while: call it off the loop."""
     found: list[Argv] = []
-    waiting, budget = [text], (_NESTING + 1) * len(text)
-    while waiting and (budget := budget - len(waiting[-1])) >= 0:
-        for argv in _commands_anywhere(waiting.pop()):
-            found.append(argv)
-            waiting += _inner_scripts(argv)
-    danger = None
-    if waiting:
-        danger = "It nests scripts too deeply to be checked."
-    elif any(map(_removes_by_force, found)):
-        danger = "It removes files by force."
+    waiting, budget = [text], _NESTING * max(len(text), 100)
+    while waiting:
+        script = waiting.pop().replace("\\\n", "")
+        if _heredoc_work(script) > _HEREDOC_WORK:
+            return Script((), tuple(found), _UNCHECKED)
+        for argv in _commands_anywhere(script):
+            if (budget := budget - sum(map(len, argv))) < 0:
+                return Script((), tuple(found), _UNCHECKED)
+            starts = _WRAPPER_WORDS if program_name(argv) in WRAPPERS else 1
+            for start in range(min(starts, len(argv))):
+                found.append(argv[start:])
+                waiting += _inner_scripts(argv[start:])
+    danger = "It removes files by force." if any(map(_removes_by_force, found)) else None
     return Script(_plain_commands(text), tuple(found), danger)
+
+
+def _heredoc_work(text: str) -> int:
+    """The parser scans a line again for each here-document, and each expansion in one."""
+    lines = text.split("\n") if "<<" in text else []
+    return sum(len(line) * sum(map(line.count, ("<<", "$", "`"))) for line in lines)
 
 
 def _parse(source: bytes) -> "Node":
@@ -89,13 +101,12 @@ def _plain_commands(text: str) -> tuple[Argv, ...]:
 
 
 def _commands_anywhere(text: str) -> Iterator[Argv]:
-    waiting = [_parse(text.replace("\\\n", "").encode(errors="replace"))]
+    waiting = [_parse(text.encode(errors="replace"))]
     while waiting:
         node = waiting.pop()
         waiting += node.children
         if argv := tuple(_unquoted(_text(word)) for word in _words(node)):
-            starts = _WRAPPER_WORDS if program_name(argv) in WRAPPERS else 1
-            yield from (argv[start:] for start in range(min(starts, len(argv))))
+            yield argv
 
 
 def _words(node: "Node") -> list["Node"]:
@@ -123,7 +134,7 @@ def _text(node: "Node") -> str:
 
 
 def _unquoted(word: str) -> str:
-    if "$(" in word[:2] or not re.search(r"""['"\\]""", word):
+    if not re.search(r"""['"\\]""", word):
         return word
     try:
         return " ".join(shlex.split(word[1:] if word.startswith(("$'", '$"')) else word))

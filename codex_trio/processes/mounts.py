@@ -1,7 +1,6 @@
 """The file system that a sandboxed command sees. Everything here blocks on the disk."""
 
 import errno
-import fcntl
 import os
 import stat
 import time
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..policy import Access
+from ..policy import Access, Level
 
 #: The sticky bit tells a placeholder from a user's own folder, also after its host was killed.
 _PLACEHOLDER_MODE = 0o1700
@@ -20,11 +19,12 @@ def mount_options(access: Access, cleanup: ExitStack) -> list[str]:
     """bubblewrap's options for `access`. Close `cleanup` once the sandbox has ended."""
     places = {Path(place): level for place, level in access.places}
     for place in map(Path, access.reserved):
-        first_missing = next((p for p in reversed(place.parents) if not os.path.lexists(p)), place)
-        if places.get(place) != "write" and access.level(first_missing.parent) == "write":
-            for folder in (*reversed(place.parents), place):
-                if access.level(folder.parent) == "write":
-                    cleanup.enter_context(_placeholder(folder))
+        if places.get(place) != "write":
+            places |= _reserve(place, access, cleanup)
+    for place in list(places):
+        # One command could lock us out of a folder, and the next could unlock it.
+        if (locked := _locked_above(place)) and access.level(locked) == "write":
+            places[locked] = "none"
     root = places.pop(Path("/"))
     places = {place: level for place, level in places.items() if _can_mount(place)}
     # Renaming a folder would carry what is guarded inside it away. A mount point cannot be renamed.
@@ -47,6 +47,29 @@ def mount_options(access: Access, cleanup: ExitStack) -> list[str]:
     return options + last
 
 
+def _reserve(place: Path, access: Access, cleanup: ExitStack) -> dict[Path, Level]:
+    """Keep commands from creating `place`. Returns what else must be mounted for that."""
+    for folder in (*reversed(place.parents), place):
+        if access.level(folder.parent) != "write":
+            continue
+        try:
+            cleanup.enter_context(_placeholder(folder))
+        except PermissionError:
+            if os.path.lexists(folder):
+                raise
+            is_ours = folder.parent.stat().st_uid == os.geteuid()  # A command could use chmod.
+            return {folder.parent: "read"} if is_ours else {}
+    return {}
+
+
+def _locked_above(place: Path) -> Path | None:
+    """The folder on the way to `place` that we may not enter."""
+    if os.path.lexists(place):
+        return None
+    last = next(folder for folder in place.parents if os.path.lexists(folder))
+    return last if last.is_dir() and not os.access(last, os.X_OK) else None
+
+
 def _can_mount(place: Path) -> bool:
     """A mount would follow a link that was made since the path was resolved."""
     if place.is_relative_to("/proc") or place == Path("/dev") or not os.path.lexists(place):
@@ -67,10 +90,28 @@ def _placeholder(path: Path) -> Iterator[None]:
     finally:
         if folder is not None:
             with suppress(OSError):  # It is still in use, or the user has put something in it.
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(folder, alone=True)
                 if os.path.samestat(os.fstat(folder), path.lstat()):
                     path.rmdir()
             os.close(folder)
+
+
+def _lock(folder: int, *, alone: bool) -> None:
+    import fcntl  # Windows has none, and can import this package.
+
+    fcntl.flock(folder, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+
+
+def is_placeholder(path: Path) -> bool:
+    """Whether `path` only stands in for a missing folder, and so marks no repository."""
+    try:
+        return _is_marked(path.lstat()) and not any(path.iterdir())
+    except OSError:
+        return False
+
+
+def _is_marked(status: os.stat_result) -> bool:
+    return status.st_mode & ~stat.S_ISGID == stat.S_IFDIR | _PLACEHOLDER_MODE
 
 
 def _hold(path: Path) -> int | None:
@@ -79,16 +120,16 @@ def _hold(path: Path) -> int | None:
         try:
             path.mkdir(_PLACEHOLDER_MODE)
         except OSError as error:
-            if error.errno in (errno.EACCES, errno.EROFS, errno.ENOENT, errno.ENOTDIR):
+            if error.errno in (errno.EROFS, errno.ENOENT, errno.ENOTDIR):
                 return None  # Where we cannot create it, nor can a command.
             if error.errno != errno.EEXIST:
                 raise
         with ExitStack() as stack, suppress(FileNotFoundError, BlockingIOError):
-            if path.lstat().st_mode & ~stat.S_ISGID != stat.S_IFDIR | _PLACEHOLDER_MODE:
+            if not _is_marked(path.lstat()):
                 return None
             folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            _lock(folder, alone=False)
             if os.path.samestat(os.fstat(folder), path.lstat()):
                 stack.pop_all()
                 return folder

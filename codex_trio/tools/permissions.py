@@ -70,14 +70,13 @@ class Permissions:
         return [Path("/proc"), *self._codex_homes(), *store, *chosen]
 
     def _codex_homes(self) -> list[Path]:
-        """The one in use comes first."""
         chosen = filter(None, [self._codex_home, os.environ.get("CODEX_HOME")])
         usual = (home / ".codex" for home in _homes())
         return [*(Path(home).expanduser().absolute() for home in chosen), *usual]
 
     def _survey(self, context: ToolContext[Any], grants: Sequence[answers.Permissions]) -> Access:
         settings, cwd = context.settings, Path(context.settings.cwd)
-        codex_home = resolved(self._codex_homes()[0])
+        codex_homes = [resolved(home) for home in self._codex_homes()]
         hidden = [*self._private(context), *_credentials()]
         really_hidden = [resolved(path) for path in hidden]
         projects, temporary = _roots(settings)
@@ -95,7 +94,7 @@ class Permissions:
         access = Access(network=network, sealed=bool(self._unreadable))
         access = access.with_level("none", really_hidden)
         # Skills are for the model to read, and a workspace may be a worktree in Codex's home.
-        access = _revealing(access, [codex_home / "skills", cwd])
+        access = _revealing(access, [cwd, *(home / "skills" for home in codex_homes)])
         access = _with_roots(access, projects + temporary).with_level("none", really_hidden)
         access = _revealing(access, reads).with_level("write", writes)
 
@@ -111,7 +110,7 @@ class Permissions:
         links = [link for path in guarded + hidden for link in _links_on(path)]
         return evolve(
             access,
-            reserved=(*map(resolved, guarded), codex_home),
+            reserved=(*map(resolved, guarded), *codex_homes),
             loose_links=tuple(link for link in links if access.level(link.parent) == "write"),
         )
 
