@@ -2,11 +2,11 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
+from ..coding.sandboxing import needs_sandbox
 from ..loopback import Gate, calls, says
 from ..trees import SLEEPER, exists, linux_only
 from .test_display import patch
@@ -92,12 +92,10 @@ def test_with_no_terminal_each_kind_is_declined(cli):
     assert list(cli.folder.iterdir()) == []
 
 
-@pytest.mark.parametrize("has_bubblewrap", [True, False])
+@pytest.mark.parametrize("has_bubblewrap", [pytest.param(True, marks=needs_sandbox), False])
 def test_the_question_says_where_a_command_would_run(cli, has_bubblewrap):
     if not has_bubblewrap:
         cli.env["PATH"] = str(cli.folder)
-    elif shutil.which("bwrap") is None:
-        pytest.skip("needs bubblewrap")
     claim = {"justification": "It would run in the sandbox."}
     cli.script(
         calls("exec_command", cmd="rm -f a", **claim),
