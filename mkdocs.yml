@@ -7,6 +7,7 @@ nav:
       - models.md
       - commands.md
       - coding-tools.md
+      - permissions.md
       - configuration.md
       - history.md
       - storage.md

@@ -289,6 +289,12 @@ async def test_ctrl_c_is_the_commands_to_handle(work, tty):
         assert re.search("(?s)code 7.*caught", await run.do(keys))
 
 
+async def test_an_old_env_still_gets_a_sandbox(work, monkeypatch):
+    monkeypatch.setattr("codex_trio.processes.sandbox._HEED_KEYS", ("/usr/bin/env", "--too-new"))
+    async with sandboxed(work) as run:
+        assert await succeeding(run, "touch a", "touch ../outside/a") == ["touch a"]
+
+
 async def test_an_interactive_shell(work):
     async with sandboxed(work) as run:
         session = await run.background("bash --norc -i", tty=True)
