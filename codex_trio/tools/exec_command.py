@@ -22,7 +22,7 @@ from ..policy import (
     judge_command,
     read_script,
 )
-from ..ports import PreparedCall, ToolContext, ToolSpec
+from ..ports import PreparedCall, Service, ToolContext, ToolSpec
 from ..processes import Command, Reapers, check_environment
 from ..processes.sandbox import Sandbox, SandboxUnavailable, find_bubblewrap, is_in_workspace
 from ..protocol.errors import ConfigError, ToolError
@@ -106,7 +106,7 @@ class ExecCommand:
         self._environment = environment
         self._allow_login_shell = allow_login_shell
         self._shape = Shape(_Arguments)
-        services = (TERMINALS, self._rules, *patches.spec.services)
+        services: tuple[Service, ...] = (TERMINALS, self._rules, *patches.spec.services)
         self.spec = ToolSpec(
             "exec_command", _DESCRIPTION, self._shape.schema, parallel=True, services=services
         )
