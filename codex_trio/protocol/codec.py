@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
 import msgspec
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from .drafts import Drafts
 from .errors import ErrorCode, ErrorInfo, InvalidRequest
 from .items import Part, ToolOutput
 from .ops import Op, UnknownOp
@@ -20,6 +21,7 @@ from .text import valid_unicode
 
 T = TypeVar("T")
 _Structure = Callable[[Any, Any], Any]
+_MALFORMED = (AttributeError, TypeError, ValueError, RecursionError)
 
 
 def to_json(value: object) -> bytes:
@@ -44,42 +46,22 @@ def to_data(value: object) -> Json:
 def from_data(data: Json, cls: type[T]) -> T:
     try:
         return _converter.structure(data, cls)
-    except (cattrs.BaseValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (cattrs.BaseValidationError, KeyError, *_MALFORMED) as error:
         problems = "; ".join(cattrs.transform_error(error, format_exception=_describe))
-        raise InvalidRequest(f"not a valid {cls.__name__}: {problems}") from None
+        name = getattr(cls, "__name__", cls)  # A union has none.
+        raise InvalidRequest(f"not a valid {name}: {problems}") from None
 
 
 def decoder_for(cls: type[T]) -> Callable[[bytes], T]:
     """`from_json` for many values of one class. It may also raise `msgspec.DecodeError`."""
-    if _is_plain(cast(Any, cls)):
-        return msgspec.json.Decoder(cls, dec_hook=_convert_variant).decode
-    return functools.partial(from_json, cls=cls)
-
-
-@functools.cache
-def _is_plain(hint: Any) -> bool:
-    """Whether the wire spells it as Python does, so that msgspec needs no help to build it."""
-    if not attrs.has(hint):
-        return hint is not Keep and all(map(_is_plain, get_args(hint)))
-    fields = attrs.fields(hint)
-    return hint not in (ErrorInfo, Granular) and all(
-        not field.metadata and not hasattr(field.type, "tag") and _is_plain(field.type)
-        for field in fields
-    )
-
-
-def _convert_variant(family: type[Tagged], data: Json) -> Tagged:
-    cls: Any = family.variants.get(data.get("type", "")) if type(data) is dict else None
-    if cls is not None and _is_plain(cls):
-        return msgspec.convert(data, cls, dec_hook=_convert_variant)  # type: ignore[no-any-return]
-    return from_data(data, family)
+    return Drafts(from_data).decoder(cls)
 
 
 def checked_copy(value: T) -> T:
     """A deep copy that is known to survive a store. Raises `InvalidRequest` if none would."""
     try:
         data = to_data(value)
-    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+    except _MALFORMED as error:
         raise InvalidRequest(f"not a valid {type(value).__name__}: {error}") from None
     return from_data(data, type(value))
 
@@ -200,6 +182,11 @@ def _tuple_reader(hint: Any) -> _Structure:
     return lambda data, _: tuple([read(item, kind) for item in _expect(data, list, tuple)])
 
 
+def _tuple_writer(hint: Any) -> Callable[[Any], Json]:
+    write = _converter.get_unstructure_hook(get_args(hint)[0])
+    return lambda items: [write(item) for item in items]
+
+
 def _is_tagged(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, Tagged)
 
@@ -225,6 +212,7 @@ def _make_converter() -> cattrs.Converter:
     write(lambda hint: hint is ErrorInfo, _unstructure_error_info)
 
     converter.register_structure_hook_factory(_is_generic(tuple), _tuple_reader)
+    converter.register_unstructure_hook_factory(_is_generic(tuple), _tuple_writer)
     read(_is_generic(Literal), _structure_literal)
     read(lambda hint: hint is Any, _structure_json)
     read(lambda hint: hint in (ToolOutput, ToolOutput | None), _structure_output)

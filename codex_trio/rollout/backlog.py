@@ -11,8 +11,10 @@ R = TypeVar("R", InputAccepted, MailReceived)
 class Backlog(list[R], Generic[R]):
     """Add with `append`, and remove with `take`."""
 
-    _size = 0
-    _measured = 0
+    __slots__ = ("_measured", "_size")
+
+    def __init__(self) -> None:
+        self._size = self._measured = 0
 
     @property
     def size(self) -> int:

@@ -1,6 +1,6 @@
 """The model's context: it grows, is compacted, and can be put back as it was."""
 
-from typing import NamedTuple
+from attrs import define
 
 from ..protocol.items import (
     Call,
@@ -23,7 +23,8 @@ SUMMARY_LEAD_IN = (
 )
 
 
-class Mark(NamedTuple):
+@define
+class Mark:
     """History at one moment. The lists only ever grow, so their lengths are enough."""
 
     items: list[ResponseItem]
@@ -53,9 +54,10 @@ class History:
 
     def settle(self) -> None:
         """The unanswered messages are now part of the past."""
-        if self.unanswered:
-            self._prompts += [message for message, is_prompt in self.unanswered if is_prompt]
-            self.unanswered = []
+        for message, is_prompt in self.unanswered:
+            if is_prompt:
+                self._prompts.append(message)
+        self.unanswered.clear()
 
     @property
     def has_past(self) -> bool:

@@ -38,7 +38,7 @@ class OpenTurn:
     root_turn_id: str | None
     started_at_ms: int
     items: list[TurnItem] = Factory(list)
-    pending: Backlog[records.InputAccepted] = Factory(lambda: Backlog())
+    pending: Backlog[records.InputAccepted] = Factory(Backlog)
     calls: dict[str, OpenCall] = Factory(dict)
     unanswered: dict[str, Request] = Factory(dict)
     answered: dict[str, tuple[Request, Json]] = Factory(dict)

@@ -1,7 +1,6 @@
 """Reading stored records, with the same errors in every store."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import msgspec
 
@@ -11,6 +10,8 @@ from ..protocol.records import FORMAT_VERSION, Record, ThreadCreated
 from ..protocol.tagged import Json
 
 NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+_decode_record = decoder_for(Record)
 
 
 class Summary(msgspec.Struct):
@@ -26,26 +27,12 @@ def decode_rollout(numbered: Iterable[tuple[int, bytes]], source: str, unit: str
     for number, encoded in numbered:
         try:
             if records:
-                records.append(_decoder(_read_tag(encoded).type)(encoded))
+                records.append(_decode_record(encoded))
             else:
                 records.append(_header(msgspec.json.decode(encoded), source))
         except (*NOT_JSON, InvalidRequest) as error:
             raise RolloutDamaged(f"{source}, {unit} {number}: {error}") from None
     return records
-
-
-class _Tag(msgspec.Struct):
-    type: str
-
-
-_read_tag = msgspec.json.Decoder(_Tag).decode
-
-
-@functools.cache
-def _decoder(tag: str) -> Callable[[bytes], Record]:
-    if tag not in Record.variants:
-        raise InvalidRequest(f"{tag!r} is not a kind of Record")
-    return decoder_for(Record.variants[tag])
 
 
 def summarize(header: bytes) -> Summary:

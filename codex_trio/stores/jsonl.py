@@ -3,9 +3,10 @@
 import codecs
 import contextlib
 import os
+import re
 import time
-from collections.abc import Sequence
-from io import FileIO
+from collections.abc import Iterator, Sequence
+from io import BytesIO, FileIO
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,8 @@ from ..protocol.errors import StoreError
 from ..protocol.records import Record
 from .decoding import NOT_JSON, decode_rollout
 from .disk import flush_file, flush_folder, open_private
+
+_LONE_CR = re.compile(rb"\r(?!\n)")
 
 
 class RolloutFile:
@@ -49,7 +52,7 @@ class RolloutFile:
                 if line.removeprefix(codecs.BOM_UTF8).strip():
                     break
         lines, _ = _whole_lines(start)
-        return lines[0][1] if lines else None
+        return next((line for _, line in lines), None)
 
     def delete(self) -> None:
         self._path.unlink()
@@ -94,14 +97,14 @@ class RolloutFile:
         self._has_torn_tail = False
 
 
-def _whole_lines(content: bytes) -> tuple[list[tuple[int, bytes]], int]:
+def _whole_lines(content: bytes) -> tuple[Iterator[tuple[int, bytes]], int]:
     """The lines that are neither blank nor torn, by number, and where a torn one would begin."""
-    # Unlike `str`, `bytes` does not split at U+2028 or U+0085, which records may contain.
-    split = content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-    lines = [(number, line) for number, line in enumerate(split, start=1) if not line.isspace()]
-    if lines and not (last := lines[-1][1]).endswith((b"\n", b"\r")):
+    text, end = _LONE_CR.sub(b"\n", content.removeprefix(codecs.BOM_UTF8)), len(content)
+    if (unended := text[text.rfind(b"\n") + 1 :]).strip():
         try:
-            msgspec.json.decode(last)
+            msgspec.json.decode(unended)
         except NOT_JSON:
-            return lines[:-1], len(content) - len(last)
-    return lines, len(content)
+            text, end = text.removesuffix(unended), end - len(unended)
+    # Unlike `str`, `bytes` does not split at U+2028 or U+0085, which records may contain.
+    lines = enumerate(BytesIO(text), start=1)
+    return ((number, line) for number, line in lines if not line.isspace()), end

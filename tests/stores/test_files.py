@@ -1,8 +1,10 @@
 """What `FileStore` puts on disk, and what it makes of what it finds there."""
 
 import codecs
+import contextlib
 import errno
 import fcntl
+import json
 import os
 import shutil
 import stat
@@ -12,7 +14,7 @@ import attrs
 import pytest
 import trio
 
-from codex_trio.protocol.codec import to_json
+from codex_trio.protocol.codec import from_data, to_json
 from codex_trio.protocol.errors import (
     RolloutDamaged,
     StoreError,
@@ -21,7 +23,9 @@ from codex_trio.protocol.errors import (
     ThreadNotFound,
     UnsupportedFormat,
 )
+from codex_trio.protocol.records import Record
 from codex_trio.stores import FileStore
+from codex_trio.stores.decoding import decode_rollout
 
 from . import samples
 from .samples import extend, names, note, save
@@ -139,6 +143,24 @@ async def test_damage_is_named_and_left_alone(store, path, content, line):
     assert names(path.parent) == [".lock", "t.jsonl"]
     await store.delete("t")
     assert names(path.parent) == [".lock"]
+
+
+def spoiled(data):
+    """`data` with one of its values, at any depth, replaced by one of another type."""
+    yield from (None, 1.5, "x", ["x"], {"x": 1})
+    if isinstance(data, dict):
+        yield from (data | {key: new} for key in data for new in spoiled(data[key]))
+    elif isinstance(data, list) and data:
+        yield from ([new, *data[1:]] for new in spoiled(data[0]))
+
+
+def test_a_record_with_any_field_spoiled_is_damage_or_is_read_as_the_codec_reads_it():
+    sample = Path(__file__).parents[1] / "samples/version-1.jsonl"
+    for line in sample.read_bytes().splitlines()[1:]:
+        for data in spoiled(json.loads(line)):
+            numbered = enumerate([LINES[0], json.dumps(data).encode()], start=1)
+            with contextlib.suppress(RolloutDamaged):
+                assert decode_rollout(numbered, "t", "line") == [HEADER, from_data(data, Record)]
 
 
 async def test_a_listing_has_damaged_threads_and_no_other_files(store, tmp_path):
