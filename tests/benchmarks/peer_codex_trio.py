@@ -40,9 +40,9 @@ class CodexTrio(harness.Peer):
     async def turn(self, thread, prompt, on_delta):
         async with thread.stream(prompt) as stream:
             async for event in stream:
-                if isinstance(event.msg, events.AgentMessageContentDelta):
-                    if on_delta(event.msg.delta):
-                        return
+                is_delta = isinstance(event.msg, events.AgentMessageContentDelta)
+                if is_delta and on_delta(event.msg.delta):
+                    return
             await stream.result()
 
     async def seed(self, thread, turns):
