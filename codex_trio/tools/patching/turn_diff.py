@@ -15,7 +15,7 @@ from .writing import Versions
 #: Once a turn holds this much, the further files that it changes are only named.
 MAX_HELD_BYTES = 32 * 2**20
 #: Each patch emits the whole diff again, so files that would take it past this are only named.
-MAX_DIFF_CHARACTERS = 2 * 2**20
+MAX_DIFF_CHARACTERS = 2_000_000
 
 
 class TurnChanges:
