@@ -21,7 +21,7 @@ store_option = click.option("--store", type=click.Choice(["files", "postgres"]),
 
 
 @click.group()
-@click.option("--seed", default=1, help="Fixes the draws. The timing is still the machine's.")
+@click.option("--seed", default=1, help="Seeds the draws; the timing is still the machine's.")
 @click.option("--url", help="A PostgreSQL database to fill, instead of a throw-away server.")
 @click.pass_context
 def main(context, seed, url):
@@ -63,10 +63,14 @@ def kills(store, count):
 
 @main.command()
 @click.option("--small", is_flag=True)
-def fleet(small):
+@click.option("--longest-pause", type=float, help="In seconds.")
+def fleet(small, longest_pause):
     """Kill, pause and drain workers that share PostgreSQL."""
+    shape = SMALL_FLEET if small else FULL_FLEET
+    if longest_pause is not None:
+        shape = shape | {"longest_pause": longest_pause}
     with database("postgres") as url:
-        show(partial(disrupt_fleet, url, **SMALL_FLEET if small else FULL_FLEET))
+        show(partial(disrupt_fleet, url, **shape))
 
 
 @main.command("faults")

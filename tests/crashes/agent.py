@@ -102,5 +102,7 @@ class NoteEndings(Extension):
         def observe(event):
             if isinstance(event.msg, events.TerminalEvent):
                 thread.context.note(thread.id, "announced", turn=event.msg.turn_id)
+            elif isinstance(event.msg, events.Warning) and "end of this turn" in event.msg.message:
+                thread.context.note(thread.id, "unsaved", turn=event.id, cause=event.msg.message)
 
         thread.watch(observe)

@@ -18,8 +18,11 @@ COUNTED_NOTES = {
     "suspended": "turns suspended",
     "adopted": "turns adopted",
     "drained": "threads drained",
+    "not drained": "threads that a drain reported an error for",
+    "unavailable": "openings retried after a store error",
     "fenced": "writes refused after a lost lease",
     "announced": "terminal events",
+    "unsaved": "terminal events marked as not saved",
 }
 COUNTED_RECORDS = {
     records.TurnEnded: "turns ended",
@@ -110,21 +113,26 @@ class Case:
             yield "malformed history", flaw
 
     def _endings(self):
-        ends, openings = {}, {}
+        ends, openings = {}, []
         for position, record in enumerate(self.stored):
             if isinstance(record, records.TurnOpened):
-                openings[position] = turn_id = record.turn_id
+                openings.append(position)
+                turn_id, kind = record.turn_id, record.kind
                 ends.setdefault(turn_id, [])
             elif isinstance(record, records.TurnEnded):
                 ends[turn_id].append(position)
+                if (kind, record.aborted) == ("regular", "interrupted"):  # No client interrupts.
+                    yield "abandoned turn", turn_id
         announced = Counter(note.turn for note in self.notes.of("announced"))
+        warned = {note.turn: note.cause for note in self.notes.of("unsaved")}
         for turn_id in ends.keys() | announced.keys():
+            warning = warned.get(turn_id, "")
             if len(positions := ends.get(turn_id, [])) != 1:
-                yield "not one stored ending", f"turn {turn_id} has {len(positions)}"
+                yield "not one stored ending", f"turn {turn_id} has {len(positions)}. {warning}"
             elif (count := announced[turn_id]) > 1 or (
                 not count and self._writer_lived_on(positions[0], openings)
             ):
-                yield "not one terminal event", f"turn {turn_id} has {count}"
+                yield "not one terminal event", f"turn {turn_id} has {count}. {warning}"
 
     def _writer_lived_on(self, position, openings):
         """A worker that is killed between saving an ending and announcing it announces nothing."""
@@ -143,6 +151,7 @@ class Case:
             if digest(self.stored[note.start : note.end]) != note.digest:
                 yield "lost write", f"records {note.start} to {note.end} are not as written"
         for old, new in permutations(self.notes.of("claimed"), 2):
-            is_later = new.length > old.length or new.asked_at > old.at
+            # Loading more proves nothing alone: a worker can stall between claiming and loading.
+            is_later = new.asked_at > old.at or (new.length > old.length and new.claim in reach)
             if is_later and reach.get(old.claim, 0) > new.length:
                 yield "fenced write", f"worker {old.worker} wrote after {new.worker} took over"

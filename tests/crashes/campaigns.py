@@ -9,6 +9,7 @@ import os
 import random
 import secrets
 import signal
+import sys
 import tempfile
 import time
 import traceback
@@ -171,6 +172,7 @@ def kill_repeatedly(url, kills, parts=SOUND):
                 round.let_work(random.randint(1, 150))
                 round.kill(worker)
                 report.counts["kills"] += 1
+        _show_progress(report.counts["kills"], kills)
     return report
 
 
@@ -195,8 +197,15 @@ def disrupt_fleet(url, *, workers, threads, disruptions, lease, longest_pause, p
                 victim.kill()
                 start_worker()
             report.counts[kind] += 1
+            _show_progress(number + 1, disruptions)
         round.let_work(threads * 5)
     return report
+
+
+def _show_progress(done, total):
+    """A full campaign takes minutes, and would look hung."""
+    if sys.stderr.isatty():
+        print(f"{done} of {total}", end="\r", file=sys.stderr, flush=True)
 
 
 def _owner(round, thread_id):

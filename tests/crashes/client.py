@@ -16,6 +16,7 @@ from codex_trio import (
     RequestClosed,
     RollbackFailed,
     Suspended,
+    Turn,
     TurnNotCompleted,
     events,
 )
@@ -33,7 +34,8 @@ class Client:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.answer_requests)
             try:
-                await self.catch_up()
+                await self.recover()
+                await self.resend()
                 for action in random.choices(list(ACTIONS), ACTIONS.values(), k=actions):
                     await action(self)
                 await self.wait_until_idle()
@@ -44,9 +46,14 @@ class Client:
     def note(self, kind, **details):
         self.ledger.note(self.thread.id, kind, **details)
 
-    async def catch_up(self):
-        if (turn := self.thread.unfinished_turn) is not None and turn.kind == "regular":
-            await self.thread.recover()
+    async def recover(self):
+        match self.thread.unfinished_turn:
+            case Turn(kind="regular"):
+                await self.thread.recover()
+            case Turn(kind="compact"):  # It cannot be recovered: the next turn closes it.
+                await self.compact()
+
+    async def resend(self):
         notes = self.ledger.read(self.thread.id)
         acknowledged = {note.text for note in notes.of("acknowledged")}
         for note in notes.of("sent"):

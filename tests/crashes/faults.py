@@ -54,6 +54,11 @@ class SendsNoClientId(Client):
         return await self.thread.start_or_steer(text)
 
 
+class NeverRecovers(Client):
+    async def recover(self):
+        pass
+
+
 @tool(name="gated")
 async def ungated(call: ToolContext, token: str) -> str:
     return await agent.take_effect(call, "gated", token)
@@ -70,6 +75,7 @@ UNDER_KILLS = [
         {"lost input", "lost write", "unrecorded effect", "not one stored ending"},
     ),
     (Parts(client=SendsNoClientId), {"doubled input"}),
+    (Parts(client=NeverRecovers), {"abandoned turn"}),
     (storing(records.CallStarted, lambda r: records.CallPutOff(r.call_id)), {"repeated effect"}),
     (
         Parts(tools=(ungated, idle, agent.idempotent)),

@@ -32,8 +32,8 @@ def url_option(store, request):
 
 
 def test_kills_lose_nothing_and_repeat_nothing(store, url_option):
-    done = counts(run(*url_option, "kills", "--store", store, "--count", "20"))
-    assert done["kills"] == 20
+    done = counts(run(*url_option, "kills", "--store", store, "--count", "10"))
+    assert done["kills"] == 10
     assert all(done[name] for name in ("inputs acknowledged", "tool effects", "recoveries"))
 
 

@@ -14,6 +14,8 @@ from attrs import frozen
 from codex_trio import (
     CodexError,
     InternalAgentDied,
+    RolloutDamaged,
+    StoreError,
     ThreadExists,
     ThreadLocked,
     ThreadNotFound,
@@ -103,6 +105,11 @@ class Worker:
             except ThreadNotFound:
                 thread = await self._engine.start_thread(id=thread_id)
         except (ThreadLocked, ThreadExists):
+            return False
+        except RolloutDamaged:
+            raise
+        except StoreError:  # As when a pause outlasts a statement's timeout.
+            self._site.ledger.note(thread_id, "unavailable")
             return False
         await self._visit(thread, actions)
         return True
