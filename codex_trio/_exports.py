@@ -12,10 +12,11 @@ from .engine.subscriptions import EventStream, Snapshot
 from .engine.thread import Thread
 from .engine.view import StoredThread
 from .ports import Extension, Service, Stage, ThreadContext, ThreadInfo, ThreadPage, ToolContext
-from .protocol import answers, events, inputs, items, ops, turns
+from .protocol import answers, events, inputs, items, ops, review, turns
 from .protocol.answers import Abort, Approve, ApproveForSession, Deny
 from .protocol.codec import from_json, to_json
 from .protocol.errors import (
+    AgentLimitReached,
     CodexError,
     ConfigError,
     Fatal,
@@ -28,6 +29,7 @@ from .protocol.errors import (
     ModelError,
     ReentrantCall,
     RequestClosed,
+    ReviewFailed,
     RollbackFailed,
     RolloutDamaged,
     StoreError,
@@ -53,6 +55,7 @@ from .protocol.inputs import (
     Text,
     TurnInputRequest,
 )
+from .protocol.review import ReviewOutput
 from .protocol.settings import (
     CollaborationMode,
     Granular,
@@ -71,6 +74,8 @@ from .protocol.turns import (
     UnsupportedTask,
 )
 from .protocol.usage import Usage
+from .services.guardian import Guardian
+from .services.review import GitReviewer
 from .tools import tool
 
 if TYPE_CHECKING:
@@ -86,6 +91,7 @@ else:
 
 __all__ = [
     "Abort",
+    "AgentLimitReached",
     "Approve",
     "ApproveForSession",
     "CodexError",
@@ -97,7 +103,9 @@ __all__ = [
     "EventStream",
     "Extension",
     "Fatal",
+    "GitReviewer",
     "Granular",
+    "Guardian",
     "HandingOver",
     "HandleClosed",
     "HasLiveDescendants",
@@ -116,6 +124,8 @@ __all__ = [
     "NotSubmitted",
     "ReentrantCall",
     "RequestClosed",
+    "ReviewFailed",
+    "ReviewOutput",
     "RollbackFailed",
     "RolloutDamaged",
     "SandboxPolicy",
@@ -163,6 +173,7 @@ __all__ = [
     "open_engine",
     "open_thread",
     "ops",
+    "review",
     "to_json",
     "tool",
     "turns",

@@ -19,6 +19,8 @@ from .ports import System, ThreadStore, ToolContext
 from .protocol.errors import InvalidRequest
 from .protocol.items import ResponseItem
 from .protocol.tagged import JsonObject
+from .services.guardian import Guardian
+from .services.review import GitReviewer
 from .stores import MemoryStore
 
 T = TypeVar("T")
@@ -73,6 +75,8 @@ def open_engine(
         tracer=get_tracer("codex_trio", tracer_provider=tracer_provider),
     )
     defaults.setdefault("shell", LazyShell())
+    defaults.setdefault("reviewer", GitReviewer())
+    defaults.setdefault("guardian", Guardian())
     return run_engine(shared, defaults, configure, idle_timeout)
 
 

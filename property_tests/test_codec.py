@@ -1,5 +1,6 @@
 """Every Op, event and record survives the wire."""
 
+import functools
 from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -40,6 +41,7 @@ def variants(family):
     return sorted((cls for cls in ours if issubclass(cls, family)), key=lambda cls: cls.tag)
 
 
+@functools.cache
 def values(hint):
     origin, args = get_origin(hint), get_args(hint)
     if origin is Literal:
@@ -53,7 +55,7 @@ def values(hint):
     if hint in SIMPLE:
         return SIMPLE[hint]
     if issubclass(hint, Tagged) and not getattr(hint, "tag", ""):
-        return st.one_of([values(cls) for cls in variants(hint)])
+        return st.deferred(lambda: st.one_of([values(cls) for cls in variants(hint)]))
     on_the_wire = [field for field in attrs.fields(hint) if field.metadata.get("wire", True)]
     return st.builds(hint, **{field.name: values(field.type) for field in on_the_wire})
 

@@ -59,6 +59,7 @@ __all__ = ["postgres"]
 
 SAMPLE = (Path(__file__).parent / "samples/version-1.jsonl").read_bytes()
 LINES = SAMPLE.splitlines(keepends=True)
+TREE = (Path(__file__).parent / "samples/version-1-tree.jsonl").read_bytes().splitlines(True)
 PAGE = Path(__file__).parents[1] / "docs/rollout-format.md"
 
 
@@ -204,7 +205,7 @@ def brief(history):
 
 
 def test_the_sample_has_every_record():
-    assert {json.loads(line)["type"] for line in LINES} == Record.variants.keys()
+    assert {json.loads(line)["type"] for line in LINES + TREE} == Record.variants.keys()
 
 
 def test_the_page_has_every_record_with_its_fields():
@@ -219,7 +220,21 @@ def test_the_page_has_every_record_with_its_fields():
 
 
 def test_each_record_is_still_written_as_in_the_sample():
-    assert [to_json(from_json(line, Record)) + b"\n" for line in LINES] == LINES
+    assert [to_json(from_json(line, Record)) + b"\n" for line in LINES + TREE] == LINES + TREE
+
+
+async def test_the_sample_with_children_is_read(tmp_path):
+    (tmp_path / "tree.jsonl").write_bytes(b"".join(TREE))
+    async with open_engine(store=FileStore(tmp_path)) as engine:
+        thread = await engine.read_thread("tree")
+    assert [(turn.kind, turn.usage) for turn in thread.turns] == [
+        ("regular", usage(5)),
+        ("review", usage(1)),
+    ]
+    assert brief(thread.history)[-1] == (
+        "assistant",
+        "One fault.\n\n[P1] Off by one (/srv/shop/a.py:3-4)\nThe last order is skipped.",
+    )
 
 
 async def test_the_sample_is_read_alike_from_every_store(store):

@@ -23,8 +23,6 @@ _REFUSALS: Choices = {
     "quit": ("no, and abort the turn", Abort()),
 }
 _NO_BECAUSE = re.compile(r"no?[\s,.:;]+(\S.*)", re.IGNORECASE | re.DOTALL)
-#: How `exec_command` begins its reason. The model's words come later, so it cannot hide these.
-_LEAVING = ("It would run outside the sandbox", "It would run with no sandbox")
 #: The start of anything longer may have scrolled away, so the question gives its size.
 _SHORT = 200
 
@@ -82,9 +80,9 @@ class Dialogue:
         return _question(f"Run it{_size(script)} {self._where(request)}?", {**choices, **_REFUSALS})
 
     def _where(self, request: events.ExecApprovalRequest) -> str:
-        if (request.reason or "").startswith(_LEAVING):
-            return "OUTSIDE the sandbox"
-        return "in the sandbox" if is_confined(self._settings) else "with no sandbox"
+        if request.sandboxed:
+            return "in the sandbox"
+        return "OUTSIDE the sandbox" if is_confined(self._settings) else "with no sandbox"
 
     def _patch(self, request: events.ApplyPatchApprovalRequest) -> Question[answers.Answer]:
         changes, cwd = request.changes, self._settings.cwd

@@ -43,7 +43,7 @@ class FromFiles(Extension, abc.ABC):
         self._read_in: WeakKeyDictionary[ThreadContext, str] = WeakKeyDictionary()
 
     async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
-        key, cwd = type(self).__name__, thread.settings.cwd
+        key, cwd = type(self).__name__, thread.turn_settings.cwd
         if self._read_in.get(thread) == cwd:
             return
         # Should the disk fail, the last folder's text must not stay.

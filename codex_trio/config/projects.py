@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
+from ..processes.mounts import is_placeholder
 from ..protocol.errors import ConfigError
 from ..tools.files import resolved
 from .files import read_text
@@ -29,7 +30,8 @@ class Projects:
         cwd = resolved(cwd)
         upward = [cwd, *cwd.parents]
         for depth, folder in enumerate(upward):
-            if any(os.path.lexists(folder / marker) for marker in self.root_markers):
+            markers = (folder / marker for marker in self.root_markers)
+            if any(os.path.lexists(marker) and not is_placeholder(marker) for marker in markers):
                 return upward[depth::-1]
         return [cwd]
 

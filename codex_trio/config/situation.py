@@ -24,7 +24,7 @@ class PermissionsContext(Extension):
     """Tells the model the sandbox, the approval policy, how to escalate, and of Plan mode."""
 
     async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
-        settings = thread.settings
+        settings = thread.turn_settings
         if is_planning(settings):  # The tools then write nothing, whatever the mode.
             settings = evolve(settings, sandbox_policy=_without_writes(settings.sandbox_policy))
         texts = [wrapped("permissions instructions", *_sandbox(settings), *_approvals(settings))]
@@ -44,7 +44,7 @@ class EnvironmentContext(Extension):
             self._shell = "bash" if has_bash else "sh"
         now = datetime.now().astimezone()
         facts = {
-            "cwd": thread.settings.cwd,
+            "cwd": thread.turn_settings.cwd,
             "shell": self._shell,
             "current_date": now.date(),
             "timezone": now.tzname(),

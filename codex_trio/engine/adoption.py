@@ -16,7 +16,7 @@ from ..protocol.errors import (
     ThreadLocked,
     ThreadNotFound,
 )
-from ..protocol.inputs import PendingTriggerTurn, Started
+from .handover import go_on
 from .jobs import describe, logger
 from .thread import Thread
 
@@ -82,10 +82,7 @@ class Adoption:
             return None
         # Once recovery is asked for, dropping the handle would interrupt the turn.
         with trio.CancelScope(shield=True), suppress(CodexError):
-            # With no turn to recover there is trigger mail, for which the refusal starts one.
-            turn = thread.unfinished_turn
-            routed = await thread.recover(turn.id if turn else "none")
-            if isinstance(routed, Started) or routed.reason == PendingTriggerTurn():
+            if await go_on(thread._session):
                 return thread
         thread.close()
         return None

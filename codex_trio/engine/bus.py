@@ -18,7 +18,8 @@ S = TypeVar("S", bound=Subscription)
 
 _LIFE_CYCLE = (events.TurnStarted, events.TerminalEvent, events.ShutdownComplete)
 _STATUS_EVENTS = (*_LIFE_CYCLE, events.Error)
-_RESERVED = (*_LIFE_CYCLE, events.Request, events.RequestAnswered, events.RequestWithdrawn)
+ABOUT_REQUESTS = (events.Request, events.RequestAnswered, events.RequestWithdrawn)
+_RESERVED = (*_LIFE_CYCLE, *ABOUT_REQUESTS, events.EnteredReviewMode, events.ExitedReviewMode)
 
 
 class Bus:
@@ -53,6 +54,10 @@ class Bus:
         self._log(trace.Emitted, event)
         if isinstance(event.msg, _STATUS_EVENTS):
             self.status = _status_after(event.msg)
+        self.push(event)
+
+    def push(self, event: Event) -> None:
+        """Straight to the readers, as for an event that is another thread's."""
         for subscription in self.subscriptions:
             subscription._push(event)
 

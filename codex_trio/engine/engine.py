@@ -1,16 +1,24 @@
 """The engine: the threads that are loaded in this process, and what they share."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias, Unpack
 
 import trio
 
-from ..ports import ThreadInfo, ThreadPage
+from ..ports import Rollout, ThreadInfo, ThreadPage
 from ..protocol import ops, records
 from ..protocol.codec import checked_copy
-from ..protocol.errors import CodexError, InvalidRequest, StoreError, ThreadExists
+from ..protocol.errors import (
+    CodexError,
+    InvalidRequest,
+    RolloutDamaged,
+    StoreError,
+    ThreadExists,
+    ThreadNotFound,
+    UnsupportedFormat,
+)
 from ..protocol.items import ResponseItem
 from ..protocol.settings import (
     NO_OVERRIDES,
@@ -24,7 +32,7 @@ from ..protocol.tagged import JsonObject
 from ..protocol.turns import SuspendOutcome
 from ..rollout import ThreadState, check_well_formed, records_for_fork
 from .adoption import Adoption
-from .handover import drain_and_release, refuse_new_work
+from .handover import release_all
 from .hosting import open_host_nursery
 from .jobs import logger
 from .loading import fold
@@ -126,7 +134,7 @@ class Engine:
             raise ThreadExists(thread_id)
         async with self._registry.claiming(thread_id) as claim:
             claim.rollout = await self._store.create(thread_id)
-            session = Session(state, claim.rollout, equipment, self._shared, stored=0)
+            session = self._session(state, claim.rollout, equipment, 0)
             if id is not None or metadata or len(first) > 1:
                 session.journal.create(first)
             thread = self._registry.launch(session)
@@ -154,13 +162,21 @@ class Engine:
             claim.is_adoptable = state.is_adoptable
             if only_to_adopt and not state.is_adoptable:
                 return None
-            created = state.created
+            if (created := state.created).parent_id is not None:
+                raise InvalidRequest(
+                    f"thread {id!r} is a sub-agent, and comes back only with {created.parent_id!r}"
+                )
             info = ThreadInfo(id, created.created_at_ms, _last_used(state), created.metadata, None)
             equipment = self._adapt(Equipment.of(await self._defaults_for(info) | options))
-            session = Session(state, claim.rollout, equipment, self._shared, stored=len(stored))
+            session = self._session(state, claim.rollout, equipment, len(stored))
             session.router.resume_with(_patch(options))
             thread = self._registry.launch(session)
         return await _when_ready(session, thread)
+
+    def _session(
+        self, state: ThreadState, rollout: Rollout, equipment: Equipment, stored: int
+    ) -> Session:
+        return Session(state, rollout, equipment, self._shared, self._registry, stored=stored)
 
     async def _defaults_for(self, info: ThreadInfo) -> ThreadOptions:
         if self._configure is None:
@@ -187,14 +203,24 @@ class Engine:
 
     @trio.lowlevel.enable_ki_protection
     async def delete_thread(self, id: str) -> None:
-        """Delete a thread, after ending it if it is live here. Live elsewhere: `ThreadLocked`."""
+        """Delete a thread and its sub-agents, after ending it if it is live here.
+
+        If it is live elsewhere, this raises `ThreadLocked`.
+        """
         records.check_thread_id(id)
         while (session := await self._registry.live(id)) is not None:
             session.jobs.forbid_reentry()
             session.journal.create()  # So that even an unused thread is there to be deleted.
             session.queue.close()
         with self._registry.exclusively(id):
+            stored: Sequence[records.Record] = ()
+            with suppress(RolloutDamaged, UnsupportedFormat):  # It can still be deleted.
+                stored = await self._store.read(id)
             await self._store.delete(id)
+        for record in stored:
+            if isinstance(record, records.AgentSpawned):
+                with suppress(ThreadNotFound):
+                    await self.delete_thread(record.thread_id)
 
     # Moving between workers
 
@@ -214,22 +240,14 @@ class Engine:
     async def suspend_all(self, *, drain: float = 0) -> dict[str, SuspendOutcome | CodexError]:
         """Refuse new work, give running tools `drain` seconds, and then release every thread.
 
-        Returns the outcome for each thread id. An idle thread just closes. A thread whose outcome
-        is an error may still be here; call this again, or leave the engine to interrupt it.
+        Returns the outcome for each thread id. Sub-agents go before their parents, and an idle
+        thread just closes. One whose outcome is an error or `HasLiveDescendants` may still be here;
+        call this again, or leave the engine to interrupt it.
         """
-        outcomes: dict[str, SuspendOutcome | CodexError] = {}
-
-        async def release(session: Session) -> None:
-            outcomes[session.id] = await drain_and_release(session, drain)
-
         sessions = self._registry.stop_admitting()
         for session in sessions:
             session.jobs.forbid_reentry()
-            refuse_new_work(session)
-        async with open_host_nursery() as nursery:
-            for session in sessions:
-                nursery.start_soon(release, session)
-        return outcomes
+        return await release_all(sessions, drain)
 
 
 @asynccontextmanager
@@ -260,7 +278,8 @@ async def run_engine(
                     yield Engine(registry, shared, defaults, configure)
                 finally:
                     for session in registry.stop_admitting():
-                        session.queue.close()
+                        if session.family.parent is None:  # It closes those below it.
+                            session.queue.close()
         finally:
             serving.cancel()
             await shared.resources.close(defaults.get("limits", Limits()).service_deadline)

@@ -19,7 +19,7 @@ from ..protocol.errors import (
     TurnSuspended,
 )
 from ..protocol.shapes import Shape
-from ..protocol.turns import Turn, TurnResult
+from ..protocol.turns import ExitedReviewItem, Turn, TurnResult
 from .hosting import open_host_nursery
 from .jobs import logger
 from .subscriptions import Subscription
@@ -95,6 +95,10 @@ def result_of(turn: Turn, shape: Shape[Any] | None, *, saved: bool) -> TurnResul
             raise TurnInterrupted("the turn was interrupted", turn)
     if turn.error is not None:
         raise TurnFailed(turn.error.message, turn)
+    for item in turn.items if turn.kind == "review" else ():
+        if isinstance(item, ExitedReviewItem):
+            text = str(item.output)
+            return TurnResult(turn.id, text, item.output if shape else text, turn.usage, saved)
     text = turn.last_agent_message or ""
     try:
         output = text if shape is None else shape.parse(text)

@@ -1,13 +1,19 @@
 """The one approval gate. Only a yes gets a call through (G5)."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 from attrs import evolve
 
 from ..ports import PreparedCall, ToolContext
-from ..protocol import answers, events
+from ..protocol import answers, events, trace
 from ..protocol.codec import to_json
+from .tracing import TraceLog
+
+Approver: TypeAlias = Callable[
+    [events.ApprovalRequest, ToolContext[Any]], Awaitable[answers.Decision | None]
+]
+_YES = (answers.Approve, answers.ApproveForSession, answers.ApproveWithRule, answers.ApproveMcpTool)
 
 
 class Declined(Exception):
@@ -15,11 +21,14 @@ class Declined(Exception):
 
 
 class Gate:
-    def __init__(self) -> None:
+    def __init__(self, log: TraceLog) -> None:
+        self._log = log
         self._approved_for_session: set[Hashable] = set()
 
-    async def admit(self, prepared: PreparedCall, call: ToolContext[Any]) -> None:
-        """Return if the call may run; else raise `Declined`."""
+    async def admit(
+        self, prepared: PreparedCall, call: ToolContext[Any], approvers: Sequence[Approver]
+    ) -> None:
+        """Return if the call may run; else raise `Declined`. The client is asked last."""
         if (request := prepared.approval) is None:
             return
         if call.settings.approval_policy == "never":
@@ -27,19 +36,28 @@ class Gate:
         actions = {(request.tag, key) for key in prepared.approval_keys or [_action(request)]}
         if actions <= self._approved_for_session:
             return
-        match await call.ask(request):
-            case answers.Approve() | answers.ApproveWithRule() | answers.ApproveMcpTool():
-                pass
-            case answers.AmendNetworkPolicy(answers.NetworkRule(action="allow")):
-                pass
-            case answers.ApproveForSession():
+        for decide in approvers:
+            if (decision := await decide(request, call)) is not None:
+                self._log(trace.Decided, call.turn_id, call.call_id, _is_yes(decision))
+                break
+        else:
+            decision = await call.ask(request)
+            if isinstance(decision, answers.ApproveForSession):
                 self._approved_for_session |= actions
-            case answers.Deny(reason) if reason:
-                raise Declined(f"Not run: approval was denied. {reason}")
-            case answers.TimedOut():
-                raise Declined("Not run: approval was not given in time.")
-            case _:
-                raise Declined("Not run: approval was denied.")
+        if not _is_yes(decision):
+            raise Declined(f"Not run: {_why_not(decision)}".strip())
+
+
+def _is_yes(decision: answers.Decision) -> bool:
+    if isinstance(decision, answers.AmendNetworkPolicy):
+        return decision.rule.action == "allow"
+    return isinstance(decision, _YES)
+
+
+def _why_not(decision: answers.Decision) -> str:
+    if isinstance(decision, answers.TimedOut):
+        return "approval was not given in time."
+    return f"approval was denied. {getattr(decision, 'reason', '')}"
 
 
 def _action(request: events.ApprovalRequest) -> bytes:

@@ -13,9 +13,11 @@ from ..protocol.errors import (
     InternalAgentDied,
     InvalidRequest,
     RequestClosed,
+    UnsupportedOperation,
 )
 from ..protocol.events import Request
 from ..protocol.inputs import NotSubmitted, Routed, Started, Steered, TurnInputRequest
+from ..protocol.review import Custom, ReviewRequest, ReviewTarget, UncommittedChanges
 from ..protocol.settings import Settings
 from ..protocol.turns import Suspended, SuspendOutcome, ThreadEnd, Turn
 from .options import SettingsOptions, settings_patch
@@ -28,6 +30,7 @@ from .view import ThreadView
 InputLike: TypeAlias = (
     str | inputs.Content | Iterable[str | inputs.Content] | inputs.Input | TurnInputRequest
 )
+_UNCOMMITTED = UncommittedChanges()
 
 
 class Envelope(TypedDict, total=False):
@@ -92,6 +95,8 @@ class Handle(ThreadView, trio.abc.AsyncResource):
         return submission.id
 
     async def _send(self, submission: ops.Submission, sender: Sender) -> None:
+        if isinstance(submission.op, ops.SuspendTurnAndShutdown) and self._session.family.parent:
+            raise UnsupportedOperation("only a root thread can be suspended")  # SUSPEND-1
         try:
             await self._session.queue.send(sender, submission)
         except InternalAgentDied:
@@ -171,13 +176,17 @@ class Handle(ThreadView, trio.abc.AsyncResource):
     async def _answer(
         self, sender: Sender, request: Request | str, answer: Answer, by: str | None = None
     ) -> None:
-        asked = next(
-            (open for open in self._session.waiters.requests if request in (open, open.id)), None
-        )
-        if asked is not None:
-            op = evolve(op_for(asked, answer), by=by, expected_request_id=asked.id)
-            if await self._perform(self._session.queue.wrap(op), sender):
-                return
+        for asker in self._askers():
+            if asked := next((r for r in asker.waiters.requests if request in (r, r.id)), None):
+                op = evolve(op_for(asked, answer), by=by, expected_request_id=asked.id)
+                if asker is self._session:
+                    if await self._perform(asker.queue.wrap(op), sender):
+                        return
+                    break
+                with suppress(InternalAgentDied):
+                    if await asker.queue.perform(op):
+                        return
+                break
         request_id = request if isinstance(request, str) else request.id
         raise RequestClosed(f"request {request_id!r} is not open")
 
@@ -226,6 +235,14 @@ class Handle(ThreadView, trio.abc.AsyncResource):
     async def compact(self) -> Started:
         """Replace any running turn with one that summarises history. `wait` gives its outcome."""
         return cast(Started, await self._start(ops.Compact(), None))
+
+    async def review(self, target: ReviewTarget | str = _UNCOMMITTED) -> Started:
+        """Replace any running turn with a review. A string is custom instructions.
+
+        `wait(turn_id, output=ReviewOutput)` gives the findings. Raises `ReviewFailed`.
+        """
+        request = ReviewRequest(Custom(target) if isinstance(target, str) else target)
+        return cast(Started, await self._start(ops.Review(request), None))
 
     async def shell(self, command: str) -> Started | Steered:
         """Run the user's own command, unsandboxed: as a turn, or beside the one that is running."""

@@ -1,13 +1,17 @@
 """Calling extensions."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any
 
 from ..ports import Extension, ThreadContext
 from ..protocol import trace
+from ..protocol.errors import InvalidRequest
+from ..protocol.inputs import UserInput
 from .bus import Bus
-from .jobs import CtrlC, Jobs, describe, logger
+from .jobs import CtrlC, Jobs, describe, interruptible, logger
 from .tracing import TraceLog
+from .turn import ActiveTurn
 
 
 class Hooks:
@@ -27,21 +31,58 @@ class Hooks:
         self._log = log
         self._deadline = deadline
 
+    def _methods(self, hook: str) -> list[tuple[str, Callable[..., Awaitable[Any]]]]:
+        """Each extension's own `hook`, with a name for it."""
+        default = getattr(Extension, hook)
+        return [
+            (f"{type(extension).__name__}.{hook}", method)
+            for extension in self._extensions
+            if (method := getattr(extension, hook, None)) is not None
+            and getattr(method, "__func__", None) is not default
+        ]
+
     async def call(self, hook: str, *arguments: object) -> None:
         """Call each extension that has `hook`. If none has, this is not even a checkpoint."""
         turn_id = str(arguments[0]) if hook.startswith("on_turn_") else None
         self._log(trace.HookCalled, hook, turn_id)
-        for extension in self._extensions:
-            method = getattr(extension, hook, None)
-            if method is None or getattr(method, "__func__", None) is getattr(Extension, hook):
-                continue
-            name = f"{type(extension).__name__}.{hook}"
-            try:
-                await self._jobs.call(
-                    name, partial(method, self._thread, *arguments), self._deadline
-                )
-            except CtrlC:
-                pass
-            except Exception as error:
-                logger.exception("%s failed", name)
-                self._bus.warn(f"{name} failed: {describe(error)}")
+        for name, method in self._methods(hook):
+            await self._wait_for(name, partial(method, self._thread, *arguments), ())
+
+    async def screen(self, given: UserInput) -> None:
+        for name, method in self._methods("before_input"):
+            self._log(trace.HookCalled, "before_input")
+            await self._wait_for(name, partial(method, self._thread, given), (InvalidRequest,))
+
+    async def _wait_for(
+        self, name: str, hook: Callable[[], Awaitable[None]], refusals: tuple[type[Exception], ...]
+    ) -> None:
+        try:
+            await self._jobs.call(name, hook, self._deadline)
+        except CtrlC:
+            pass
+        except refusals:
+            raise
+        except Exception as error:
+            logger.exception("%s failed", name)
+            self._bus.warn(f"{name} failed: {describe(error)}")
+
+    # Hooks that are part of a turn
+
+    def of_turn(self, turn: ActiveTurn, hook: str) -> list[Callable[..., Awaitable[Any]]]:
+        return [partial(self._in_turn, turn, hook, *found) for found in self._methods(hook)]
+
+    async def call_in(self, turn: ActiveTurn, hook: str) -> None:
+        for method in self.of_turn(turn, hook):
+            await method(self._thread, turn.id)
+
+    async def _in_turn(
+        self,
+        turn: ActiveTurn,
+        hook: str,
+        name: str,
+        method: Callable[..., Awaitable[Any]],
+        *arguments: object,
+    ) -> Any:
+        self._log(trace.HookCalled, hook, turn.id)
+        with turn.busy_with(name):
+            return await interruptible(partial(method, *arguments))

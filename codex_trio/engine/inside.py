@@ -1,13 +1,15 @@
 """The `ThreadContext` that extensions and services are given."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
+from attrs import evolve
 
+from ..ports import Tool
 from ..protocol import events
 from ..protocol.codec import checked_copy
-from ..protocol.items import Message
+from ..protocol.items import Message, ResponseItem
 from ..protocol.ops import Op
 from ..protocol.settings import Settings
 from .bus import check_not_reserved
@@ -19,9 +21,12 @@ T = TypeVar("T")
 
 
 class Inside:
-    def __init__(self, session: "Session", context: object) -> None:
+    def __init__(self, session: "Session") -> None:
         self.id = session.id
-        self.context = context
+        self.role = session.family.role
+        self.agent_path = session.family.path
+        self.children = session.agents
+        self.context = session.equipment.context
         self.resources = session.shared.resources
         self._session = session
         self._observers: list[Callable[[events.Event], None]] = []
@@ -30,11 +35,32 @@ class Inside:
     def settings(self) -> Settings:
         return self._session.state.settings
 
+    @property
+    def turn_settings(self) -> Settings:
+        turn = self._session.slot.turn
+        return turn.settings if turn else self.settings
+
+    @property
+    def history(self) -> tuple[ResponseItem, ...]:
+        return self._session.state.history
+
     async def run_blocking(self, function: Callable[[], T]) -> T:
         return await self._session.shared.system.run_blocking(function)
 
     def set_preamble(self, key: str, *messages: Message) -> None:
         self._session.preamble[key] = tuple(map(checked_copy, messages))
+
+    def set_tools(self, key: str, tools: Sequence[Tool]) -> None:
+        self._session.tools.put(key, tools)
+
+    async def service(self, service: object) -> Any:
+        return await self._session.services.running(service)
+
+    @trio.lowlevel.enable_ki_protection
+    async def ask(self, request: events.ElicitationRequest) -> Any:
+        id, agent = self._session.shared.system.new_id(), self.agent_path
+        request = checked_copy(evolve(request, id=id, call_id="", turn_id="", agent=agent))
+        return await self._session.waiters.ask_outside_a_turn(request)
 
     def emit(self, msg: events.EventMsg, id: str = "") -> None:
         check_not_reserved(msg)
@@ -64,3 +90,7 @@ class Inside:
         submission = queue.wrap(op)
         await queue.send(queue.own_sender, submission)
         return submission.id
+
+    async def perform(self, op: Op) -> object:
+        self._session.jobs.forbid_reentry()
+        return await self._session.queue.perform(op)

@@ -48,7 +48,10 @@ class Keeper:
     def _is_unneeded(self) -> bool:
         queue, turn = self._session.queue, self._session.slot.turn
         is_alone = queue.open_handles == 1 and not queue.depth and not self._stirred.is_set()
-        return is_alone and (turn is None or turn.opened.is_parked)
+        agents = self._session.family.descendants()
+        if turn is None:
+            return is_alone and not any(agent.slot.turn or agent.family.is_busy for agent in agents)
+        return is_alone and turn.opened.is_parked and not agents
 
     async def keep(self) -> None:
         while self._session.queue.is_open:

@@ -1,5 +1,7 @@
 """The submission loop: the only reader of a thread's queue."""
 
+from typing import Any
+
 from attrs import evolve, frozen
 from opentelemetry.trace import Tracer
 
@@ -11,6 +13,7 @@ from .jobs import logger
 from .requests import normalised
 from .rollback import Rollback
 from .routing import Router
+from .screening import Screen
 from .services import Services
 from .slot import Slot
 from .submissions import SubmissionQueue
@@ -18,12 +21,18 @@ from .teardown import Teardown
 from .tracing import TraceLog, dispatch_span
 from .waiters import Waiters
 
-_REPLY_BEARING = (ops.TurnInput, ops.RecoverTurn, ops.SuspendTurnAndShutdown)
+_REPLY_BEARING = (
+    ops.TurnInput,
+    ops.InterAgentCommunication,
+    ops.RecoverTurn,
+    ops.SuspendTurnAndShutdown,
+)
 
 
 @frozen(kw_only=True)
 class Loop:
     queue: SubmissionQueue
+    screen: Screen
     slot: Slot
     router: Router
     waiters: Waiters
@@ -37,15 +46,16 @@ class Loop:
     async def run(self) -> None:
         """Dispatch in order, one at a time, until the queue is closed and empty."""
         while (submission := await self.queue.receive()) is not None:
+            screened = await self.screen(submission.op)
             await self.slot.settled()
             self.log(trace.Dispatched, submission)
             with dispatch_span(self.tracer, submission):
                 try:
-                    self.queue.reply(await self._dispatch(submission))
+                    self.queue.reply(await self._dispatch(submission, screened))
                 except CodexError as error:
                     self._fail(submission, error)
 
-    async def _dispatch(self, submission: ops.Submission) -> object:
+    async def _dispatch(self, submission: ops.Submission, screened: Any) -> object:
         match op := submission.op:
             case ops.Shutdown():
                 await self.teardown.run("shutdown", submission.id)
@@ -53,8 +63,10 @@ class Loop:
                 return await self.teardown.suspend(submission.id)
             case _ if self.teardown.handing_over:
                 raise HandingOver("a hand-over failed; suspend the thread again, or shut it down")
+            case _ if isinstance(screened, CodexError):
+                raise screened
             case ops.TurnInput():
-                await self.router.route(submission, op)
+                await self.router.route(submission, op, screened)
             case ops.Interrupt():
                 return await self.slot.interrupt(op.expected_turn_id)
             case ops.AnswerOp():
@@ -66,7 +78,9 @@ class Loop:
             case ops.RecoverTurn():
                 await self.router.recover(submission, op)
             case ops.Compact():
-                await self.router.replace_task(submission.id, "compact")
+                await self.router.compact(submission.id)
+            case ops.Review():
+                await self.router.review(submission.id, op.review_request, screened)
             case ops.RunUserShellCommand():
                 await self.router.run_command(submission.id, op.command)
             case ops.ThreadRollback():

@@ -7,12 +7,12 @@ from typing import Any, Self, TypedDict
 
 from attrs import field, fields_dict, frozen
 
-from ..ports import Extension, Model, Service, Tool, ToolSpec, UserShell
+from ..ports import Extension, Model, Reviewer, Service, Tool, ToolSpec, UserShell
 from ..protocol.codec import checked_copy
-from ..protocol.errors import InvalidRequest
 from ..protocol.settings import (
     NO_OVERRIDES,
     ApprovalPolicy,
+    ApprovalsReviewer,
     CollaborationMode,
     ReasoningSummary,
     SandboxMode,
@@ -21,13 +21,14 @@ from ..protocol.settings import (
     ThreadSettingsOverrides,
 )
 from ..protocol.trace import TraceEntry
+from .toolset import Toolset
 
 MIB = 1024 * 1024
 
 
 @frozen(kw_only=True)
 class Limits:
-    """A thread's deadlines, in seconds, and the bounds on its memory."""
+    """A thread's deadlines, in seconds, and its bounds. Those on sub-agents hold for its tree."""
 
     grace_period: float = 2
     hook_deadline: float = 10
@@ -42,6 +43,9 @@ class Limits:
     tool_output_tokens: int = 12_000
     model_retries: int = 100
     output_retries: int = 2
+    agents: int = 32
+    running_agents: int = 6
+    agent_depth: int = 1
 
 
 class SettingsOptions(TypedDict, total=False):
@@ -51,6 +55,7 @@ class SettingsOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str]
     sandbox: SandboxMode | SandboxPolicy
     approval_policy: ApprovalPolicy
+    approvals_reviewer: ApprovalsReviewer
     effort: str | None
     summary: ReasoningSummary
     service_tier: str | None
@@ -69,6 +74,8 @@ class ThreadOptions(SettingsOptions, total=False):
     services: Sequence[Service]
     context: object
     shell: UserShell
+    reviewer: Reviewer
+    guardian: Service
     requirements: Callable[[Settings], None]
     limits: Limits
     interrupt_marker: bool
@@ -85,6 +92,7 @@ class Equipment:
     services: Sequence[Service] = field(default=(), converter=tuple)
     context: object = None
     shell: UserShell
+    reviewer: Reviewer
     requirements: Callable[[Settings], None] = lambda settings: None
     limits: Limits = Limits()
     interrupt_marker: bool = True
@@ -96,17 +104,26 @@ class Equipment:
             raise TypeError('a thread needs a model object, such as model=Responses("gpt-5.5")')
         chosen: dict[str, Any] = {k: v for k, v in options.items() if k in fields_dict(cls)}
         tools = chosen["tools"] = tuple(chosen.get("tools", ()))
-        for kind in ("services", "extensions"):
-            needed = [part for tool in tools for part in getattr(_spec_of(tool), kind)]
-            chosen[kind] = {id(part): part for part in (*needed, *chosen.get(kind, ()))}.values()
+        specs = list(map(_spec_of, tools))
+        services = chosen["services"] = _once_each(
+            *(service for spec in specs for service in spec.services),
+            *chosen.get("services", ()),
+            options["guardian"],  # Last, so that any other extension decides first.
+        )
+        chosen["extensions"] = _once_each(
+            *(extension for spec in specs for extension in spec.extensions),
+            *chosen.get("extensions", ()),
+            *(service for service in services if Extension in type(service).__mro__),
+        )
         return cls(**chosen)
 
-    def tools_by_name(self) -> dict[str, Tool]:
-        by_name: dict[str, Tool] = {}
-        for tool in (*self.tools, *(tool for service in self.services for tool in service.tools)):
-            if by_name.setdefault(_spec_of(tool).name, tool) is not tool:
-                raise InvalidRequest(f"two tools are named {tool.spec.name!r}")
-        return by_name
+    def toolset(self, *, only_confined: bool = False) -> Toolset:
+        offered = (tool for service in self.services for tool in service.tools)
+        return Toolset((*self.tools, *offered), only_confined=only_confined)
+
+
+def _once_each(*parts: Any) -> tuple[Any, ...]:
+    return tuple({id(part): part for part in parts}.values())
 
 
 def _spec_of(tool: Tool) -> ToolSpec:

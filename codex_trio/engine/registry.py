@@ -76,6 +76,10 @@ class Registry:
     def launch(self, session: Session) -> Thread:
         self._check_admitting()
         self._sessions[session.id] = session
+        session.on_closed.append(partial(self._sessions.pop, session.id))
+        if (parent := session.family.parent) is not None:
+            parent.jobs.start("agent", partial(self._supervise, session, None))
+            return Thread(session)
         keep = None
         if self._idle_timeout is not None:
             keep = Keeper(session, self._idle_timeout, partial(self.exclusively, session.id)).keep
@@ -86,7 +90,7 @@ class Registry:
     async def _supervise(
         self, session: Session, keep: Callable[[], Awaitable[None]] | None
     ) -> None:
-        await session.supervise(keep, on_closed=partial(self._sessions.pop, session.id))
+        await session.supervise(keep)
         if isinstance(session.failure, Exception):
             self.crashes.append(session.failure)  # Raising it now would cancel the host.
         elif session.failure is not None:

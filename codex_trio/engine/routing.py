@@ -7,19 +7,19 @@ from functools import partial
 
 from attrs import evolve
 
-from ..ports import System
+from ..ports import Errand, System
 from ..protocol import events, inputs, ops, records
 from ..protocol.codec import to_json
 from ..protocol.errors import HandingOver, InvalidRequest, StoreError
 from ..protocol.inputs import NotSubmitted, Routed, Started, Steered, TurnInputRequest, UserInput
 from ..protocol.items import Message
+from ..protocol.review import ReviewRequest
 from ..protocol.settings import NO_OVERRIDES, Settings, ThreadSettingsOverrides
 from ..protocol.turns import MemoryMode, TurnKind
 from . import mail
-from .attachments import names_files, with_files_read
 from .bus import Bus
+from .family import Family
 from .hooks import Hooks
-from .jobs import Jobs
 from .journal import Journal
 from .options import Limits
 from .sizes import check_room
@@ -37,7 +37,7 @@ class Router:
         journal: Journal,
         bus: Bus,
         hooks: Hooks,
-        jobs: Jobs,
+        family: Family,
         system: System,
         limits: Limits,
         turnstile: Turnstile,
@@ -50,7 +50,7 @@ class Router:
         self._state = journal.state
         self._bus = bus
         self._hooks = hooks
-        self._jobs = jobs
+        self._family = family
         self._system = system
         self._limits = limits
         self._turnstile = turnstile
@@ -70,14 +70,16 @@ class Router:
         if self._left is not None:
             self._left = self._left[0], self._left[1].patched(patch)
 
-    async def route(self, submission: ops.Submission, op: ops.TurnInput) -> None:
+    async def route(
+        self, submission: ops.Submission, op: ops.TurnInput, read: inputs.Input
+    ) -> None:
+        """`read` is the Op's input, with the files that it names read in."""
         request, digest = op.request, _digest(op.request.input)
         if (first_answer := self._first_answer(request.input, digest)) is not None:
             self._reply(first_answer)
             return
-        if names_files(request.input):
-            request = evolve(request, input=await self._read_files(request))
-            await self._slot.settled()
+        if read is not request.input:
+            request = evolve(request, input=read)
 
         # From here to the reply is one step: nothing can change between the checks and their use.
         before, running = self._state.settings, self._slot.turn
@@ -87,6 +89,7 @@ class Router:
         self._journal.check_room()
         if running is None:
             self._check_not_draining()
+            self._family.check_capacity()
         else:
             check_room("pending input", running.opened.pending, request.input, self._limits)
         if request.thread_settings != NO_OVERRIDES:
@@ -117,6 +120,7 @@ class Router:
         settings = self._patched(settings, patch)
         self._journal.check_room()
         self._check_not_draining()
+        self._family.check_capacity()
         if patch != NO_OVERRIDES:
             self._apply(submission.id, patch)
         self._left, turn = None, self._slot.reserve_again(settings)
@@ -125,19 +129,29 @@ class Router:
         await self._report_change(before)
         return await self._slot.launch(turn)
 
-    async def replace_task(self, turn_id: str, kind: TurnKind, command: str = "") -> None:
+    async def compact(self, turn_id: str) -> None:
+        await self._slot.launch(await self._replace_task(turn_id, "compact"))
+
+    async def review(self, turn_id: str, request: ReviewRequest, errand: Errand) -> None:
+        turn = await self._replace_task(turn_id, "review")
+        turn.errand = errand
+        await self._slot.launch(turn)
+        turn.record(records.ReviewEntered(request))  # Its task has yet to take a step (REVIEW-5).
+
+    async def _replace_task(self, turn_id: str, kind: TurnKind) -> ActiveTurn:
         self._check_not_draining()
         await self._slot.stop("replaced")
         turn = self._slot.reserve(turn_id, inputs.NO_START_OPTIONS, kind)
-        turn.command = command
         self._reply(Started(turn.id))
-        await self._slot.launch(turn)
+        return turn
 
     async def run_command(self, submission_id: str, command: str) -> None:
         if not command.strip():
             raise InvalidRequest("the command is empty")
         if (turn := self._slot.turn) is None:
-            await self.replace_task(submission_id, "user_shell", command)
+            turn = await self._replace_task(submission_id, "user_shell")
+            turn.command = command
+            await self._slot.launch(turn)
         else:
             self._check_not_draining()
             self._slot.start_beside(partial(self._run_beside, turn, command))
@@ -161,6 +175,8 @@ class Router:
     async def post(self, submission: ops.Submission, letter: inputs.Mail) -> None:
         self._journal.check_room()
         check_room("the mailbox", self._state.mailbox, letter, self._limits)
+        if letter.trigger_turn:
+            self._family.check_capacity()
         self._journal.append(mail.received(submission, letter))
         self._announce_input()
         if letter.trigger_turn:
@@ -228,23 +244,14 @@ class Router:
         return None
 
     def _patched(self, settings: Settings, patch: ThreadSettingsOverrides) -> Settings:
-        self._requirements(settings := settings.patched(patch))
+        settings = self._family.confined(settings).patched(patch)
+        self._family.check_confined(settings)
+        self._requirements(settings)
         return settings
 
     def _preview(self, request: TurnInputRequest) -> Settings:
         settings, patch = self._state.settings, request.thread_settings
         return settings if patch == NO_OVERRIDES else self._patched(settings, patch)
-
-    async def _read_files(self, request: TurnInputRequest) -> UserInput:
-        assert isinstance(request.input, UserInput)
-        cwd, limits = self._preview(request).cwd, self._limits
-        read = partial(with_files_read, request.input, cwd, limits.message_bytes * 3 // 4)
-        try:
-            return await self._jobs.call(
-                "read attachments", partial(self._system.run_blocking, read), limits.flush_deadline
-            )
-        except TimeoutError as error:
-            raise InvalidRequest(f"cannot read the attached files: {error}") from None
 
     # Acting
 

@@ -71,9 +71,7 @@ class Services:
             raise InvalidRequest(f"{_name(wanted)} is not among this thread's services")
         if service.stage <= self._stopped_through:
             raise InternalAgentDied("the thread is closing")
-        if (launch := self._launches.get(id(service))) is None:
-            launch = self._launches[id(service)] = _Launch()
-            launch.job = self._jobs.start(_name(service), partial(self._serve, service, launch))
+        launch = self._launches.get(id(service)) or self._launch(service)
         with trio.move_on_after(self._deadline):
             await launch.decided.wait()
         if not launch.decided.is_set():
@@ -82,6 +80,16 @@ class Services:
         if launch.problem is not None:
             raise Fatal(f"{_name(service)} {launch.problem}")
         return launch.running
+
+    def start_eager(self) -> None:
+        for service in self._services:
+            if getattr(service, "is_eager", False):
+                self._launch(service)
+
+    def _launch(self, service: Service) -> _Launch:
+        launch = self._launches[id(service)] = _Launch()
+        launch.job = self._jobs.start(_name(service), partial(self._serve, service, launch))
+        return launch
 
     async def _serve(self, service: Service, launch: _Launch) -> None:
         try:

@@ -3,34 +3,42 @@
 supervisor                  shielded, so that teardown keeps its order when the host is cancelled
 ├─ the submission loop
 ├─ the turn, and under it the model request and a task for each call
+│  └─ a reviewer or a guardian: a thread of this same shape
 ├─ services and hooks
+├─ sub-agents               threads of this same shape
 └─ the rollout writer       stopped last
 """
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import field, frozen
 from opentelemetry.trace import Tracer
 
-from ..ports import Rollout, System, ThreadStore
+from ..ports import Role, Rollout, System, ThreadStore
 from ..protocol import events, trace
 from ..protocol.errors import InternalAgentDied
 from ..protocol.items import Message
-from ..protocol.turns import AgentStatus, ThreadEnd
+from ..protocol.turns import AgentStatus, ThreadEnd, TurnKind
 from ..rollout import ThreadState
+from .agents import Agents
 from .bus import Bus
+from .family import Family
+from .gate import Gate
 from .hooks import Hooks
 from .inside import Inside
 from .jobs import Jobs, first_leaf, logger
 from .journal import Journal
 from .loop import Loop
 from .options import Equipment
+from .prewarm import Prewarm
 from .resources import SharedResources
 from .rollback import Rollback
 from .routing import Router
+from .screening import Screen
 from .services import Services
 from .slot import Slot
 from .submissions import SubmissionQueue
@@ -38,13 +46,18 @@ from .tasks.call_context import CallHost
 from .tasks.calls import Toolbox
 from .tasks.compact import Compactor
 from .tasks.regular import RegularTask
+from .tasks.review import ReviewTask
 from .tasks.running import Tasks
 from .tasks.step import Sampler
 from .tasks.user_shell import ShellRunner
 from .teardown import Teardown
 from .tracing import TraceLog, found_in
+from .turn import ActiveTurn
 from .turnstile import Turnstile
 from .waiters import Waiters
+
+if TYPE_CHECKING:
+    from .registry import Registry
 
 
 @frozen(kw_only=True)
@@ -64,8 +77,11 @@ class Session:
         rollout: Rollout,
         equipment: Equipment,
         shared: Shared,
+        registry: "Registry",
         *,
         stored: int,
+        parent: "Session | None" = None,
+        role: Role = "root",
     ) -> None:
         """`stored` is the number of records in the store: none for a new thread."""
         resources, system, tracer = shared.resources, shared.system, shared.tracer
@@ -76,13 +92,19 @@ class Session:
         self.end: ThreadEnd | None = None
         self.failure: BaseException | None = None
         self.limits = limits = equipment.limits
+        self.equipment = equipment
         self.shared = shared
+        self.registry = registry
+        self.on_closed: list[Callable[[], object]] = []
+        self.family = family = Family(self, parent, role)
+        self.agents = Agents(self)
+        self.tools = equipment.toolset(only_confined=role == "review")
         self.preamble: dict[str, tuple[Message, ...]] = {}
         self.turnstile = Turnstile()
         self._resumed = stored > 0
         self._tracer = tracer
 
-        inside = Inside(self, equipment.context)
+        self._inside = inside = Inside(self)
         self._log = log = TraceLog(self.id, equipment.trace)
         self.queue = queue = SubmissionQueue(system, limits, log)
         self.jobs = jobs = Jobs(limits.grace_period, self._crash)
@@ -97,19 +119,23 @@ class Session:
         )
         self.bus: Bus = Bus(_stored_status(state), journal.append, log, limits.reader_lag_bytes)
         bus = self.bus
+        if parent is not None:
+            bus.observers.append(family.forward)
+            self.on_closed.append(family.leave)
         self.waiters = waiters = Waiters(bus, journal)
         self._hooks = hooks = Hooks(
             equipment.extensions, inside, jobs, bus, log, limits.hook_deadline
         )
+        prewarm = getattr(equipment.model, "prewarm", None) if parent is None else None
         self.services = Services(
-            equipment.services,
-            lambda: closing(Inside(self, equipment.context)),
+            (Prewarm(prewarm), *equipment.services) if prewarm else equipment.services,
+            lambda: closing(Inside(self)),
             jobs,
             bus,
             limits.service_deadline,
         )
         host = CallHost(
-            context=equipment.context,
+            thread=inside,
             waiters=waiters,
             services=self.services,
             resources=resources,
@@ -119,27 +145,33 @@ class Session:
         sampler = Sampler(
             model=equipment.model,
             toolbox=Toolbox(
-                tools=equipment.tools_by_name(),
+                tools=self.tools,
                 host=host,
                 journal=journal,
                 turnstile=self.turnstile,
                 limits=limits,
                 log=log,
+                tracer=tracer,
+                hooks=hooks,
+                gate=Gate(log),
             ),
             resources=resources,
             system=system,
             limits=limits,
             log=log,
+            charge=family.charge,
             preamble=self.preamble,
         )
         shell = ShellRunner(equipment.shell, host, bus, lambda message: self.router.inject(message))
-        compactor = Compactor(sampler)
-        regular = RegularTask(sampler, compactor, hooks, limits)
+        compactor = Compactor(sampler, hooks)
+        tasks: dict[TurnKind, Callable[[ActiveTurn], Awaitable[None]]] = {
+            "regular": RegularTask(sampler, compactor, hooks, limits, family, self._restore_agents),
+            "compact": compactor.as_task,
+            "review": ReviewTask(inside),
+            "user_shell": shell.as_task,
+        }
         self.slot = Slot(
-            task=Tasks(
-                {"regular": regular, "compact": compactor.as_task, "user_shell": shell.as_task},
-                hooks,
-            ),
+            task=Tasks(tasks, hooks),
             equipment=equipment,
             journal=journal,
             bus=bus,
@@ -148,13 +180,14 @@ class Session:
             jobs=jobs,
             system=system,
             tracer=tracer,
+            before_turn=family.inherit,
         )
         self.router: Router = Router(
             slot=self.slot,
             journal=journal,
             bus=bus,
             hooks=hooks,
-            jobs=jobs,
+            family=family,
             system=system,
             limits=limits,
             turnstile=self.turnstile,
@@ -163,6 +196,19 @@ class Session:
             reply=queue.reply,
         )
 
+    def child(
+        self, role: Role, state: ThreadState, rollout: Rollout, equipment: Equipment, stored: int
+    ) -> "Session":
+        shared, registry = self.shared, self.registry
+        return Session(
+            state, rollout, equipment, shared, registry, stored=stored, parent=self, role=role
+        )
+
+    async def _restore_agents(self) -> None:
+        if not self.family.is_restored:
+            self._log(trace.HookCalled, "restore_agents")
+            await self.agents.restore()
+
     @property
     def configured(self) -> events.SessionConfigured:
         settings = self.state.settings
@@ -170,9 +216,8 @@ class Session:
             self.id, self.id, settings.model, settings.cwd, settings.approval_policy
         )
 
-    async def supervise(
-        self, keep: Callable[[], Awaitable[None]] | None, *, on_closed: Callable[[], object]
-    ) -> None:
+    @trio.lowlevel.enable_ki_protection
+    async def supervise(self, keep: Callable[[], Awaitable[None]] | None = None) -> None:
         """Run the thread to its end. Returns once even its stragglers are gone."""
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as self.jobs.nursery:
@@ -180,6 +225,7 @@ class Session:
                     queue=self.queue,
                     slot=self.slot,
                     services=self.services,
+                    family=self.family,
                     hooks=self._hooks,
                     journal=self.journal,
                     writer=self.jobs.start("writer", self.journal.write_until_cancelled),
@@ -198,17 +244,29 @@ class Session:
                 except Exception as error:
                     self._crash(first_leaf(error))
                 self._finish(teardown)
-                on_closed()
 
     async def _serve(self, teardown: Teardown) -> None:
-        self._log(trace.Opened, self._resumed, found_in(self.state) if self._resumed else None)
+        found, parent = found_in(self.state) if self._resumed else None, self.family.parent
+        lineage = (parent.id, self.limits.running_agents) if parent else ()
+        self._log(trace.Opened, self._resumed, found, *lineage)
         await self._hooks.call("on_thread_start")
         if self._resumed:
             await self._hooks.call("on_thread_resume")
         self.bus.emit("", self.configured)
+        if self.family.role != "review":
+            self.services.start_eager()
         self.ready.set()
         await Loop(
             queue=self.queue,
+            screen=Screen(
+                state=self.state,
+                thread=self._inside,
+                reviewer=self.equipment.reviewer,
+                hooks=self._hooks,
+                jobs=self.jobs,
+                system=self.shared.system,
+                limits=self.limits,
+            ),
             slot=self.slot,
             router=self.router,
             waiters=self.waiters,
@@ -241,6 +299,8 @@ class Session:
         self.jobs.nursery.cancel_scope.cancel()  # The keeper; and anything, if teardown crashed.
         self.ready.set()
         self.closed.set()
+        for callback in self.on_closed:
+            callback()
 
     def _warn(self, message: str) -> None:
         self.bus.warn(message)

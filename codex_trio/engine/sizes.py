@@ -24,6 +24,13 @@ def size_of(value: records.Record | events.EventMsg) -> int:
             return OVERHEAD + len(value.chunk)
         case events.ExecCommandEnd():
             return OVERHEAD + len(value.aggregated_output)
+        case events.TurnDiff():
+            return OVERHEAD + len(value.unified_diff)
+        case events.PatchApplyBegin():  # Its end shares the changes.
+            texts = (text for change in value.changes.values() for text in change.values())
+            return OVERHEAD + sum(len(text) for text in texts if isinstance(text, str))
+        case events.AgentEvent():
+            return size_of(value.msg)
         case events.ToolProgress() | events.Warning():
             return OVERHEAD + len(value.message)
         case records.InputAccepted() | records.MailReceived():

@@ -26,7 +26,7 @@ from .jobs import Job, Jobs
 from .journal import Journal
 from .mail import lineage_of
 from .options import Equipment
-from .tracing import current_trace_id, span
+from .tracing import current_trace_id, turn_span
 from .turn import ActiveTurn
 from .waiters import Waiters
 
@@ -50,6 +50,7 @@ class Slot:
         jobs: Jobs,
         system: System,
         tracer: Tracer,
+        before_turn: Callable[[], None],
     ) -> None:
         self.turn: ActiveTurn | None = None
         self.takes_mail = True
@@ -65,6 +66,7 @@ class Slot:
         self._jobs = jobs
         self._system = system
         self._tracer = tracer
+        self._before_turn = before_turn
         self._job: Job | None = None
         self._auxiliary: list[Job] = []
         self._ending: trio.Event | None = None
@@ -81,6 +83,7 @@ class Slot:
         self, turn_id: str, options: TurnStartOptions, kind: TurnKind = "regular"
     ) -> ActiveTurn:
         self._conclude_unfinished()
+        self._before_turn()
         return self._fill(records.TurnOpened(turn_id, self._system.now_ms(), kind, options))
 
     def reserve_again(self, settings: Settings) -> ActiveTurn:
@@ -152,8 +155,7 @@ class Slot:
     # Out
 
     async def _run(self, turn: ActiveTurn, job: Job) -> None:
-        name = "turn" if turn.opened.kind == "regular" else turn.opened.kind
-        with span(self._tracer, f"session_task.{name}"):
+        with turn_span(self._tracer, self._state, turn.opened.kind):
             await self._task(turn)
         # No checkpoint since the task's last look at its input, so no steer came between (G3).
         if not job.scope.cancel_called:

@@ -77,6 +77,11 @@ class SubmissionQueue:
         except trio.ClosedResourceError:
             raise _ended() from None
 
+    async def perform(self, op: Op, **envelope: Any) -> object:
+        """For the engine's own Ops, which do not depend on any handle."""
+        await self.send(self.own_sender, self.wrap(op, reply=(reply := Reply()), **envelope))
+        return await reply.wait()
+
     async def receive(self) -> Submission | None:
         """The next submission, or `None` once the queue is closed and empty."""
         with suppress(trio.EndOfChannel):

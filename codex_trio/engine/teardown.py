@@ -7,6 +7,7 @@ from ..protocol import events
 from ..protocol.errors import ErrorInfo, Fatal
 from ..protocol.turns import (
     EndReason,
+    HasLiveDescendants,
     NotActive,
     Suspended,
     SuspendOutcome,
@@ -14,6 +15,7 @@ from ..protocol.turns import (
     UserMessageItem,
 )
 from .bus import Bus
+from .family import Family
 from .hooks import Hooks
 from .jobs import Job, logger
 from .journal import Journal
@@ -28,6 +30,7 @@ class Teardown:
     queue: SubmissionQueue
     slot: Slot
     services: Services
+    family: Family
     hooks: Hooks
     journal: Journal
     writer: Job
@@ -85,7 +88,9 @@ class Teardown:
     def _refusal(self) -> SuspendOutcome | None:
         if self.slot.turn is None:
             return NotActive()
-        return None if self.slot.turn.opened.kind == "regular" else UnsupportedTask()
+        if self.slot.turn.opened.kind != "regular":
+            return UnsupportedTask()
+        return HasLiveDescendants() if self.family.has_live_descendants else None
 
     async def _stop_work(self) -> None:
         """Harmless to repeat: what has stopped stays stopped."""
@@ -94,6 +99,7 @@ class Teardown:
             if stage is Stage.TURN:
                 if not await self.slot.stop("interrupted"):
                     await self.slot.cancel_work()
+                await self.family.close_agents()
             elif stage is Stage.SESSION_END and self.services.runs(stage):
                 await self.journal.flush()
             await self.services.stop(stage)

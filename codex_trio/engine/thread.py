@@ -72,7 +72,7 @@ class Thread(Handle):
             with suppress(InternalAgentDied):  # Its input may still be in the queue.
                 await self.perform(ops.UnknownOp("barrier", {}))
         with self._session.bus.subscribe(
-            Subscription, self._opening(self._session.waiters.requests), REQUEST_EVENTS
+            Subscription, self._opening(self._open_requests()), REQUEST_EVENTS
         ) as asked:
             asked._follow(turn_id, is_active=self._is_active(turn_id))
             if handler is not None:
@@ -117,7 +117,7 @@ class Thread(Handle):
         """Like `run`, but gives the turn's events. Leaving the block early interrupts the turn."""
         shape = _shape(output)
         with self._session.bus.subscribe(
-            TurnStream, self._opening(self._session.waiters.requests)
+            TurnStream, self._opening(self._open_requests())
         ) as stream:
             async with (
                 self._own_turn(input, shape, **options) as (turn_id, handler),
@@ -172,9 +172,8 @@ class Thread(Handle):
 
     async def _abandon(self, turn_id: str) -> None:
         """Stop a turn whose caller has gone, even if the caller's handle has closed too."""
-        queue = self._session.queue
         with trio.CancelScope(shield=True), suppress(CodexError):
-            await self._perform(queue.wrap(ops.Interrupt(turn_id)), queue.own_sender)
+            await self._session.queue.perform(ops.Interrupt(turn_id))
 
 
 def _shape(output: Any) -> Shape[Any] | None:

@@ -7,17 +7,20 @@ from typing import Any
 
 import trio
 
-from ..ports import DeltaKind, System
+from ..ports import DeltaKind, Errand, System
 from ..protocol import events, records
 from ..protocol.errors import ModelError, TurnError
 from ..protocol.inputs import ItemInput
 from ..protocol.items import Message, ToolOutput
 from ..protocol.ops import TurnLocals
+from ..protocol.review import ReviewOutput
 from ..protocol.text import valid_unicode
 from ..protocol.turns import (
     AbortReason,
     AgentMessageItem,
     CallStatus,
+    EnteredReviewItem,
+    ExitedReviewItem,
     ReasoningItem,
     TurnItem,
     UserMessageItem,
@@ -50,6 +53,8 @@ class ActiveTurn:
         self.settings = opened.settings
         self.locals = TurnLocals()
         self.command = ""
+        self.errand: Errand | None = None
+        self.review_output: ReviewOutput | None = None
         self.aborted_by: str | None = None
         self.client_metadata: Mapping[str, str] | None = None
         self.error: TurnError | None = None
@@ -114,6 +119,10 @@ class ActiveTurn:
             self.emit(events.UserMessage(item.text, item.client_id))
         elif isinstance(item, AgentMessageItem) and not item.partial:
             self.emit(events.AgentMessage(item.text, item.phase))
+        elif isinstance(item, EnteredReviewItem):
+            self.emit(events.EnteredReviewMode(item.request.target, item.request.user_facing_hint))
+        elif isinstance(item, ExitedReviewItem):
+            self.emit(events.ExitedReviewMode(item.output))
 
     def begin_item(self, item: TurnItem) -> None:
         """Announce an item ahead of its record."""
@@ -205,6 +214,8 @@ class ActiveTurn:
         """Write the turn's last records. Returns the event to send once they are flushed."""
         self.keep_partial_items()
         self.end_step()
+        if self.opened.kind == "review" and len(self.opened.items) == 1:  # Entered, not exited.
+            self.record(records.ReviewExited(None if aborted else self.review_output))
         if marker is not None:
             self.note(marker)
         now = self._system.now_ms()

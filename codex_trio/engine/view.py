@@ -9,9 +9,10 @@ from ..protocol.events import Event, Request
 from ..protocol.items import ResponseItem
 from ..protocol.settings import Settings
 from ..protocol.tagged import JsonObject
-from ..protocol.turns import AgentStatus, MemoryMode, Turn
+from ..protocol.turns import AgentInfo, AgentStatus, MemoryMode, Turn
 from ..protocol.usage import Usage
 from ..rollout import ThreadState
+from .agents import info_of
 from .session import Session
 from .subscriptions import EventStream, Snapshot
 
@@ -107,8 +108,13 @@ class ThreadView:
 
     @property
     def requests(self) -> tuple[Request, ...]:
-        """The requests that await an answer, those of an unfinished turn included."""
-        return self._session.waiters.dormant + self._session.waiters.requests
+        """The requests that await an answer, with an unfinished turn's and those of sub-agents."""
+        return self._session.waiters.dormant + self._open_requests()
+
+    @property
+    def agents(self) -> tuple[AgentInfo, ...]:
+        """The sub-agents that are loaded, at any depth. `Engine.resume_thread` gives a handle."""
+        return tuple(map(info_of, self._session.family.descendants()))
 
     @property
     def memory_mode(self) -> MemoryMode:
@@ -145,8 +151,18 @@ class ThreadView:
         stream.snapshot = Snapshot(self.turns, turn.partial_text if turn else {})
         return stream
 
+    def _askers(self) -> list[Session]:
+        return [self._session, *self._session.family.askers()]
+
+    def _open_requests(self) -> tuple[Request, ...]:
+        return tuple(request for asker in self._askers() for request in asker.waiters.requests)
+
     def _opening(self, requests: Iterable[Request]) -> list[Event]:
-        asked = (Event(request.turn_id, request) for request in requests)
+        own, turn = self._session.family.path, self._session.slot.turn
+        asked = (
+            Event(request.turn_id if request.agent == own else turn.id if turn else "", request)
+            for request in requests
+        )
         return [Event("", self._session.configured), *asked]
 
     def _is_active(self, turn_id: str) -> bool:

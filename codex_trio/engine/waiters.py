@@ -46,8 +46,7 @@ class Waiters:
         while isinstance(request, events.RequestUserInput) and key in self._open:
             await self._open[key].closed.wait()  # Questions share the turn's id as their key.
         await trio.lowlevel.checkpoint_if_cancelled()
-        if key in self._open:
-            raise InvalidRequest(f"a request with the key {key} is already open")
+        self._check_free(key)
         if not turn.is_open or request.call_id not in turn.opened.calls:
             raise RequestClosed("the turn has ended")
         self._dormant.pop(request.id, None)
@@ -55,9 +54,24 @@ class Waiters:
         if asked == request:  # It was answered before the turn changed workers.
             return from_data(answer, answer_type(request))
 
-        waiter = self._open[key] = _Waiter(request)
-        self._bus.emit(turn.id, request, records.RequestOpened(request))
         self._journal.flush_soon()
+        return await self._wait(key, request, records.RequestOpened(request))
+
+    async def ask_outside_a_turn(self, request: events.ElicitationRequest) -> Answer:
+        """Such a request is not stored, and no turn's end withdraws it (WAIT-8)."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._check_free(key := key_of(request))
+        return await self._wait(key, request, None)
+
+    def _check_free(self, key: Hashable) -> None:
+        if key in self._open:
+            raise InvalidRequest(f"a request with the key {key} is already open")
+
+    async def _wait(
+        self, key: Hashable, request: events.Request, record: records.Record | None
+    ) -> Answer:
+        waiter = self._open[key] = _Waiter(request)
+        self._bus.emit(request.turn_id, request, record)
         try:
             await waiter.closed.wait()
         finally:
@@ -79,16 +93,15 @@ class Waiters:
         request = waiter.request
         waiter.answer = answer_in(op, request)
         self._close(waiter)
-        self._bus.emit(
-            request.turn_id,
-            events.RequestAnswered(request.id, request.turn_id, op.by),
-            records.AnswerGiven(request.id, to_data(waiter.answer), op.by),
-        )
+        record = records.AnswerGiven(request.id, to_data(waiter.answer), op.by)
+        answered = events.RequestAnswered(request.id, request.turn_id, op.by)
+        self._bus.emit(request.turn_id, answered, record if request.turn_id else None)
         self._journal.flush_soon()
         return True
 
     def withdraw_all(self) -> None:
-        for waiter in list(self._open.values()):
+        """The turn has ended."""
+        for waiter in [waiter for waiter in self._open.values() if waiter.request.turn_id]:
             self._withdraw(waiter)
         self.withdraw_dormant()
 

@@ -1,5 +1,6 @@
 """The interfaces through which the engine meets the outside world."""
 
+from .children import Children, Errand, Reviewer, Role
 from .extensions import Extension, IdleCause, RunningService, Service, Stage, ThreadContext
 from .model import Completion, DeltaKind, EncodedHistory, Model, ModelOutput, ModelRequest
 from .shell import UserShell
@@ -8,9 +9,11 @@ from .system import Resources, System
 from .tools import PreparedCall, Tool, ToolContext, ToolSpec
 
 __all__ = [
+    "Children",
     "Completion",
     "DeltaKind",
     "EncodedHistory",
+    "Errand",
     "Extension",
     "IdleCause",
     "Model",
@@ -18,6 +21,8 @@ __all__ = [
     "ModelRequest",
     "PreparedCall",
     "Resources",
+    "Reviewer",
+    "Role",
     "Rollout",
     "RunningService",
     "Service",

@@ -6,14 +6,17 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 
+from ..protocol.answers import Decision, Elicited
 from ..protocol.errors import TurnError
-from ..protocol.events import Event, EventMsg
-from ..protocol.items import Message
+from ..protocol.events import ApprovalRequest, ElicitationRequest, Event, EventMsg
+from ..protocol.inputs import UserInput
+from ..protocol.items import Call, Message, ResponseItem, ToolOutput
 from ..protocol.ops import Op, Submission
 from ..protocol.settings import Settings
 from ..protocol.turns import AbortReason
+from .children import Children, Role
 from .system import Resources
-from .tools import Tool
+from .tools import Tool, ToolContext
 
 T = TypeVar("T")
 IdleCause: TypeAlias = Literal["completed", "failed", "interrupted"]
@@ -26,7 +29,25 @@ class ThreadContext(Protocol):
     def id(self) -> str: ...
 
     @property
-    def settings(self) -> Settings: ...
+    def role(self) -> Role: ...
+
+    @property
+    def agent_path(self) -> str:
+        """`/root`, or the thread's place below its root."""
+
+    @property
+    def settings(self) -> Settings:
+        """What the next turn will use."""
+
+    @property
+    def turn_settings(self) -> Settings:
+        """The running turn's settings; with no turn, the next one's."""
+
+    @property
+    def history(self) -> tuple[ResponseItem, ...]: ...
+
+    @property
+    def children(self) -> Children: ...
 
     @property
     def context(self) -> Any:
@@ -43,6 +64,18 @@ class ThreadContext(Protocol):
         They are not stored, so compaction and rollback leave them alone.
         """
 
+    def set_tools(self, key: str, tools: Sequence[Tool]) -> None:
+        """Offer `tools` in each later request, in place of those under `key`.
+
+        A name that is taken raises `InvalidRequest`. Their `services` and `extensions` are ignored.
+        """
+
+    async def service(self, service: object) -> Any:
+        """What one of this thread's services passed to `started`. Starts it if need be."""
+
+    async def ask(self, request: ElicitationRequest) -> Elicited:
+        """Ask the client something that belongs to no turn. Cancellation withdraws it."""
+
     def emit(self, msg: EventMsg, id: str = "") -> None: ...
 
     def watch(self, observer: Callable[[Event], None]) -> None:
@@ -57,12 +90,17 @@ class ThreadContext(Protocol):
     async def submit(self, op: Op) -> str:
         """Enqueue an Op, without waiting for it to be handled."""
 
+    async def perform(self, op: Op) -> object:
+        """Enqueue an Op, and return its result. Not for code that the thread is waiting for."""
+
 
 class Extension(Protocol):
-    """Life-cycle hooks. Subclass it, and override those that you need.
+    """Hooks. Subclass it, and override those that you need.
 
-    Extensions are called one at a time, in order, while the thread waits. A hook that fails or
-    runs out of time causes a `Warning`, and the thread goes on.
+    Extensions are called one at a time, in order. The thread waits for a hook named `on_...`, and
+    for `before_input`; one that fails or runs out of time causes a `Warning`, and the thread goes
+    on. The others are part of a turn: they have no deadline, an interrupt cancels them, and their
+    failure is that of the call or the turn.
     """
 
     async def on_thread_start(self, thread: ThreadContext) -> None:
@@ -92,6 +130,38 @@ class Extension(Protocol):
     async def on_thread_stop(self, thread: ThreadContext) -> None:
         return
 
+    async def before_input(self, thread: ThreadContext, input: UserInput) -> None:
+        """Raise `InvalidRequest` to refuse a user's message. It may yet be refused otherwise."""
+        return
+
+    async def before_step(self, thread: ThreadContext, turn_id: str) -> None:
+        """Before each model request, and before a recovered turn takes up its calls."""
+        return
+
+    async def before_call(self, call: Call, context: ToolContext[Any]) -> None:
+        """Raise `ToolError` to keep a call from running."""
+        return
+
+    async def decide(self, request: ApprovalRequest, context: ToolContext[Any]) -> Decision | None:
+        """Answer an approval in the client's place, or pass it on with `None`."""
+        return None
+
+    async def after_call(
+        self, call: Call, output: ToolOutput, context: ToolContext[Any]
+    ) -> ToolOutput:
+        """What the model gets of a call that returned."""
+        return output
+
+    async def before_compaction(self, thread: ThreadContext, turn_id: str) -> None:
+        return
+
+    async def after_compaction(self, thread: ThreadContext, turn_id: str) -> None:
+        return
+
+    async def before_finish(self, thread: ThreadContext, turn_id: str) -> None:
+        """The model has answered. To have it go on, `inject` a message."""
+        return
+
 
 class Stage(enum.IntEnum):
     """The order of teardown. A service of stage `TURN` stops just after the turn."""
@@ -112,7 +182,11 @@ class RunningService(Protocol):
 
 
 class Service(Protocol):
-    """Background work with a scope of its own in each thread that uses it."""
+    """Background work with a scope of its own in each thread that uses it.
+
+    With an attribute `is_eager = True` it starts with the thread, unless that is a reviewer. One
+    that is also an `Extension` gets its hooks called.
+    """
 
     @property
     def ops(self) -> Collection[type[Op]]: ...

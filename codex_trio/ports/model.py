@@ -72,6 +72,8 @@ class Completion:
 
 
 class Model(Protocol):
+    """If it has a method `async prewarm(resources)`, each thread runs that in the background."""
+
     @property
     def name(self) -> str:
         """The model that a thread starts with. Requests name theirs in `settings.model`."""

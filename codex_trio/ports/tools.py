@@ -19,7 +19,7 @@ from ..protocol.tagged import JsonObject
 from .system import Resources
 
 if TYPE_CHECKING:
-    from .extensions import Extension, Service
+    from .extensions import Extension, Service, ThreadContext
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -32,7 +32,8 @@ class ToolSpec:
     A `parallel` call overlaps other parallel ones; any other runs alone. `timeout` is in seconds,
     and does not count the wait for approval. With a Lark `grammar`, a provider that can do so asks
     for free text in place of `parameters`. A thread that has the tool also gets its `services` and
-    `extensions`.
+    `extensions`. A reviewer gets only `confined` tools: those that change nothing, or that keep to
+    the thread's sandbox.
     """
 
     name: str
@@ -44,6 +45,7 @@ class ToolSpec:
     grammar: str | None = None
     services: "tuple[Service, ...]" = ()
     extensions: "tuple[Extension, ...]" = ()
+    confined: bool = False
 
 
 class ToolContext(Protocol[T_co]):
@@ -52,6 +54,9 @@ class ToolContext(Protocol[T_co]):
     @property
     def context(self) -> T_co:
         """The host's `context=` object: the turn's if it has one, else the thread's."""
+
+    @property
+    def thread(self) -> "ThreadContext": ...
 
     @property
     def thread_id(self) -> str: ...

@@ -86,9 +86,11 @@ class UnsupportedOperation(CodexError):
 
 
 class AgentLimitReached(CodexError):
-    def __init__(self, max_threads: int) -> None:
-        super().__init__(f"at most {max_threads} agents may run at once")
-        self.max_threads = max_threads
+    """A tree has as many sub-agents as `Limits` allows: in all, running, or in depth."""
+
+
+class ReviewFailed(CodexError):
+    """There is nothing to review: no repository, say, or no such branch."""
 
 
 class Fatal(CodexError):

@@ -12,7 +12,7 @@ from .items import Phase, ResponseItem
 from .review import Assessment, ReviewOutput, ReviewTarget
 from .settings import ApprovalPolicy, ModeKind, Settings
 from .tagged import Json, JsonObject, Tagged, wire_name
-from .turns import AbortReason, TurnItem
+from .turns import ROOT_PATH, AbortReason, TurnItem
 from .usage import Usage
 
 
@@ -207,12 +207,16 @@ class ToolProgress(EventMsg):
 
 @frozen(kw_only=True)
 class Request(EventMsg):
-    """A question for the client: see `Thread.answer`. The thread fills in these three fields."""
+    """A question for the client: see `Thread.answer`. The thread fills in these fields.
+
+    `agent` is the path of the thread that asks, which may be a sub-agent.
+    """
 
     tag = ""
     id: str = field(default="", metadata=wire_name("approval_id"))
     call_id: str = ""
     turn_id: str = ""
+    agent: str = ROOT_PATH
 
 
 @frozen
@@ -227,6 +231,8 @@ class ExecApprovalRequest(Request):
     cwd: str
     reason: str | None = None
     proposed_execpolicy_amendment: tuple[str, ...] | None = None
+    #: Whether a yes would run it in the sandbox.
+    sandboxed: bool = False
 
 
 @frozen
@@ -409,6 +415,16 @@ class ViewImageToolCall(EventMsg):
 @frozen
 class ContextCompacted(EventMsg):
     pass
+
+
+@frozen
+class AgentEvent(EventMsg):
+    """An event of a thread below this one. `id` is the id that it had there."""
+
+    agent: str
+    thread_id: str
+    id: str
+    msg: EventMsg
 
 
 @frozen

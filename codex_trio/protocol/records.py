@@ -9,9 +9,10 @@ from .errors import InvalidRequest, TurnError
 from .events import Request
 from .inputs import NO_START_OPTIONS, ContextEntry, Input, Mail, TurnStartOptions
 from .items import ResponseItem, ToolOutput
+from .review import ReviewOutput, ReviewRequest
 from .settings import Settings
 from .tagged import Json, JsonObject, Tagged
-from .turns import AbortReason, CallStatus, MemoryMode, TurnKind
+from .turns import ROOT_PATH, AbortReason, CallStatus, MemoryMode, TurnKind
 from .usage import Usage
 
 FORMAT_VERSION = 1
@@ -40,6 +41,8 @@ class ThreadCreated(Record):
     settings: Settings
     metadata: JsonObject = Factory(dict)
     forked_from_id: str | None = None
+    parent_id: str | None = None
+    agent_path: str = ROOT_PATH
 
 
 @frozen
@@ -185,3 +188,33 @@ class RolledBack(Record):
 @frozen
 class MemoryModeSet(Record):
     mode: MemoryMode
+
+
+@frozen
+class ReviewEntered(Record):
+    request: ReviewRequest
+
+
+@frozen
+class ReviewExited(Record):
+    """The result enters history, or else a note that there is none."""
+
+    output: ReviewOutput | None = None
+
+
+@frozen
+class AgentSpawned(Record):
+    path: str
+    thread_id: str
+
+
+@frozen
+class AgentClosed(Record):
+    path: str
+
+
+@frozen
+class ChildUsageRecorded(Record):
+    """Tokens that a thread below this one spent."""
+
+    usage: Usage

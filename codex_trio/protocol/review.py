@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import msgspec
 from attrs import frozen
 
 from .tagged import JsonObject, Tagged
@@ -40,11 +41,54 @@ class ReviewRequest:
 
 
 @frozen
+class LineRange:
+    start: int
+    end: int
+
+
+@frozen
+class CodeLocation:
+    absolute_file_path: str
+    line_range: LineRange
+
+
+@frozen
+class Finding:
+    """`priority` runs from 0, the most urgent, to 3."""
+
+    title: str
+    body: str
+    code_location: CodeLocation
+    priority: int = 2
+    confidence_score: float = 0
+
+
+@frozen
 class ReviewOutput:
-    findings: tuple[JsonObject, ...]
-    overall_correctness: str
-    overall_explanation: str
-    overall_confidence_score: float
+    """If the reviewer answered in prose, that is the `overall_explanation`, and all there is."""
+
+    findings: tuple[Finding, ...]
+    overall_correctness: str = ""
+    overall_explanation: str = ""
+    overall_confidence_score: float = 0
+
+    def __str__(self) -> str:
+        verdict = (self.overall_explanation or self.overall_correctness).strip()
+        findings = (
+            f"[P{finding.priority}] {finding.title} ({place.absolute_file_path}:"
+            f"{place.line_range.start}-{place.line_range.end})\n{finding.body}"
+            for finding in self.findings
+            for place in [finding.code_location]
+        )
+        return "\n\n".join(filter(None, (verdict, *findings))) or "The reviewer reported nothing."
+
+
+def parse_review(text: str) -> ReviewOutput:
+    """The JSON between the outermost braces, or else the whole text as prose (REVIEW-6)."""
+    try:
+        return msgspec.json.decode(text[text.index("{") : text.rindex("}") + 1], type=ReviewOutput)
+    except (ValueError, RecursionError):
+        return ReviewOutput((), overall_explanation=text)
 
 
 @frozen
@@ -56,3 +100,5 @@ class Assessment:
     action: JsonObject
     status: Literal["in_progress", "approved", "denied", "timed_out", "aborted"]
     rationale: str | None = None
+    risk_level: Literal["low", "medium", "high", "critical"] | None = None
+    target_item_id: str | None = None

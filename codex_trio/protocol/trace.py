@@ -38,9 +38,13 @@ class Found:
 
 @frozen
 class Opened(TraceEntry):
+    """A sub-agent names its parent, and how many sub-agents of its tree may run at once."""
+
     thread_id: str
     resumed: bool
     found: Found | None = None
+    parent_id: str | None = None
+    max_running: int | None = None
 
 
 @frozen
@@ -88,6 +92,16 @@ class ModelEnded(TraceEntry):
 
 
 @frozen
+class Decided(TraceEntry):
+    """An extension, such as the guardian, gave a call its yes or no in the client's place."""
+
+    thread_id: str
+    turn_id: str
+    call_id: str
+    approved: bool
+
+
+@frozen
 class ToolBegan(TraceEntry):
     """The tool's own code is about to run."""
 
@@ -122,7 +136,10 @@ class FlushEnded(TraceEntry):
 
 @frozen
 class HookCalled(TraceEntry):
-    """Reported once for each point of the life cycle, however many extensions there are."""
+    """Reported once for each point of the life cycle, however many extensions there are.
+
+    A hook whose name does not begin with `on_` is reported only if an extension has it.
+    """
 
     thread_id: str
     hook: str

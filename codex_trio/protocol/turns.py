@@ -7,10 +7,13 @@ from attrs import frozen
 from .errors import TurnError
 from .inputs import Content, Input, Mail, UserInput
 from .items import Phase, ToolOutput
+from .review import ReviewOutput, ReviewRequest
 from .tagged import Tagged
 from .usage import NO_USAGE, Usage
 
 T_co = TypeVar("T_co", covariant=True)
+
+ROOT_PATH = "/root"
 
 TurnKind: TypeAlias = Literal["regular", "review", "compact", "user_shell"]
 TurnStatus: TypeAlias = Literal["in_progress", "completed", "failed", "interrupted"]
@@ -83,6 +86,22 @@ class CompactionItem(TurnItem):
 
 
 @frozen
+class EnteredReviewItem(TurnItem):
+    tag = "EnteredReviewMode"
+    id: str
+    request: ReviewRequest
+
+
+@frozen
+class ExitedReviewItem(TurnItem):
+    """A review that was stopped, or failed, has no `output`."""
+
+    tag = "ExitedReviewMode"
+    id: str
+    output: ReviewOutput | None = None
+
+
+@frozen
 class Turn:
     """A turn at one moment.
 
@@ -125,6 +144,15 @@ class AgentStatus:
 
     state: Literal["pending_init", "running", "interrupted", "completed", "errored", "shutdown"]
     message: str | None = None
+
+
+@frozen
+class AgentInfo:
+    """An agent of a tree. Its `path` is its parent's, and then its own name: `/root/scout`."""
+
+    path: str
+    thread_id: str
+    status: AgentStatus
 
 
 class SuspendOutcome(Tagged):

@@ -13,6 +13,7 @@ from ..protocol.inputs import (
     UserInput,
 )
 from ..protocol.items import InputAudio, InputImage, InputText, Message, Part
+from ..protocol.review import ReviewOutput
 from ..protocol.turns import MailItem, TurnItem, UserMessageItem
 
 
@@ -27,6 +28,16 @@ def render(input_id: str, given: Input) -> tuple[Message | None, TurnItem | None
         return Message.of("user", _letter(given)), MailItem(input_id, given)
     assert isinstance(given, ItemInput)
     return given.item, None
+
+
+def render_review(output: ReviewOutput | None) -> tuple[Message, Message]:
+    """What history gains when a review ends: the user's action, and the answer (REVIEW-7)."""
+    action = "The user asked for a review of the code. Another model did it, and answers next."
+    answer = "The review ended with no result." if output is None else str(output)
+    return (
+        Message.of("user", f"<user_action>\n{action}\n</user_action>"),
+        Message.of("assistant", answer),
+    )
 
 
 def _part(content: Content) -> Part:

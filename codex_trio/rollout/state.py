@@ -9,9 +9,12 @@ from ..protocol import records
 from ..protocol.errors import RolloutDamaged
 from ..protocol.inputs import ContextEntry, Input, UserInput
 from ..protocol.items import Call, Message, Reasoning, ResponseItem, text_of
+from ..protocol.review import ReviewOutput
 from ..protocol.turns import (
     AgentMessageItem,
     CompactionItem,
+    EnteredReviewItem,
+    ExitedReviewItem,
     MemoryMode,
     ReasoningItem,
     ToolCallItem,
@@ -21,7 +24,7 @@ from ..protocol.usage import NO_USAGE
 from .backlog import Backlog
 from .history import History, Mark
 from .open_turn import OpenCall, OpenTurn
-from .rendering import render
+from .rendering import render, render_review
 
 
 class Receipt(NamedTuple):
@@ -30,6 +33,13 @@ class Receipt(NamedTuple):
     digest: str | None
     turn_id: str
     started: bool
+
+
+class KnownAgent(NamedTuple):
+    """A sub-agent that has not been closed, and the turns of it that its parent has heard of."""
+
+    thread_id: str
+    reported: set[str]
 
 
 class ThreadState:
@@ -49,6 +59,7 @@ class ThreadState:
         self.receipts: dict[str, Receipt] = {}
         self.call_ids: set[str] = set()
         self.usage = NO_USAGE
+        self.agents: dict[str, KnownAgent] = {}
         self._before_turns: list[Mark] = []
 
     @property
@@ -76,6 +87,8 @@ class ThreadState:
     @property
     def is_adoptable(self) -> bool:
         """Whether a worker that found the thread like this would have something to do."""
+        if self.created.parent_id is not None:  # A sub-agent comes back with its parent.
+            return False
         return not self._turn.is_parked if self.can_be_recovered else self.has_trigger_mail
 
     def become(self, other: "ThreadState") -> None:
@@ -115,6 +128,8 @@ class ThreadState:
                 self._turn.items.append(AgentMessageItem(record.item_id, record.text, partial=True))
             case records.MailReceived():
                 self.mailbox.append(record)
+                if record.mail.id and record.mail.author in self.agents:
+                    self.agents[record.mail.author].reported.add(record.mail.id)
             case records.SettingsChanged():
                 self.settings = record.settings
             case records.ContextChanged():
@@ -131,6 +146,18 @@ class ThreadState:
                 self._roll_back(record.num_turns)
             case records.MemoryModeSet():
                 self.memory_mode = record.mode
+            case records.ReviewEntered():
+                self._turn.items.append(EnteredReviewItem(self._turn.id, record.request))
+            case records.ReviewExited():
+                self._exit_review(record.output)
+            case records.AgentSpawned():
+                self.agents[record.path] = KnownAgent(record.thread_id, set())
+            case records.AgentClosed():
+                del self.agents[record.path]
+            case records.ChildUsageRecorded():
+                self.usage += record.usage
+                if self.open_turn is not None:
+                    self.open_turn.usage += record.usage
             case _:
                 raise RolloutDamaged(f"{record.tag} is out of place")
 
@@ -168,6 +195,13 @@ class ThreadState:
             before, self.interrupted_turn = self.interrupted_turn, None
             self.open_turn = evolve(before, items=[*before.items], pending=Backlog(), calls={})
         self._turn.settings, self._turn.was_recovered = record.settings, True
+
+    def _exit_review(self, output: ReviewOutput | None) -> None:
+        turn, (action, answer) = self._turn, render_review(output)
+        self.context.add_input(action, is_prompt=False)
+        self.context.add_output(answer)
+        turn.items.append(ExitedReviewItem(f"{turn.id}:exit", output))
+        turn.items.append(AgentMessageItem(f"{turn.id}:answer", answer.text))
 
     def _roll_back(self, num_turns: int) -> None:
         """Spent tokens, settings, the mailbox and receipts stay (ROLLBACK-15)."""

@@ -11,14 +11,16 @@ from .infer import advance, distinct
 from .model.state import ANY, INVALID, Action, Forbidden, Op, State
 
 _OPTIONAL_OPS = ("recover", "suspend", "compact", "review", "user_shell", "rollback", "other")
+_STARTS = ("start_or_steer", "start_if_idle", "recover")
 
 
 class Doubt:
     """One dispatch, the states from before it, and the actions that have come `since`."""
 
-    __slots__ = ("_before", "_op", "_source", "since")
+    __slots__ = ("_before", "_is_screened", "_op", "_source", "since")
 
-    def __init__(self, before: list[State], op: Op, source: ops.Op) -> None:
+    def __init__(self, before: list[State], op: Op, source: ops.Op, is_screened: bool) -> None:
+        self._is_screened = is_screened
         self._before = before
         self._op = op
         self._source = source
@@ -55,7 +57,7 @@ class Doubt:
         op = self._op
         if op.slot or action.kind not in ("error", "warning"):
             return False
-        can_fail = op.input is not None or op.kind in _OPTIONAL_OPS
+        can_fail = op.input is not None or op.kind in _STARTS or op.kind in _OPTIONAL_OPS
         return self._may_be_in_plan_mode() or (can_fail and action.kind == "error")
 
     def _explains_reply(
@@ -64,6 +66,12 @@ class Doubt:
         match action.value:
             case ("LimitExceeded" | "StoreError",):
                 return isinstance(self._source, ops.TurnInput | ops.InterAgentCommunication)
+            case ("AgentLimitReached",):
+                return self._op.kind in (*_STARTS, "mail")
+            case ("HandingOver",):  # The worker may be draining.
+                return self._op.kind in (*_STARTS, "compact", "review", "user_shell")
+            case ("ReviewFailed",):
+                return self._op.kind == "review"
             case ("RollbackFailed",):
                 return self._op.kind == "rollback"
             case ("plan_mode",):
@@ -75,7 +83,7 @@ class Doubt:
                 advance(states, (action,), None)
                 return False
             return action.value == INVALID or action.value[0] in ("started", "steered")
-        return action.value == INVALID and _may_be_invalid(self._source)
+        return action.value == INVALID and (self._is_screened or _may_be_invalid(self._source))
 
     def _may_be_in_plan_mode(self) -> bool:
         op = self._op
@@ -90,7 +98,7 @@ def _owes_complaint(state: State) -> bool:
 def _may_be_invalid(op: ops.Op) -> bool:
     """Whether it holds something that the model does not look into, such as a file's name."""
     if not isinstance(op, ops.TurnInput):
-        return isinstance(op, ops.Review)
+        return False
     input = op.request.input
     if not isinstance(input, inputs.UserInput):
         return True

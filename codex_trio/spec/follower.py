@@ -12,7 +12,7 @@ from .infer import Unseen, advance, after_crash, distinct, explain, with_release
 from .ledger import Ledger
 from .liveness import insist_on_rest, may_be_waiting
 from .model.state import DIED, Action, Disk, Forbidden, Input, Op, State, Stored
-from .observe import abstract_found, observe
+from .observe import abstract_found
 from .settings_watch import SettingsWatch
 
 _UNSUPPORTED = ("UnsupportedOperation",)
@@ -52,15 +52,13 @@ class Follower:
         self._may_close_old_turn = False
         self._in_hook = False
         self._loop_in_hook = False  # A turn goes on beside on_config_changed.
+        self._is_screened = False  # An extension may refuse the next Op.
         self._backing_off = False
         self._doubt: Doubt | None = None
         self._held: list[tuple[Place, Action]] | None = None
         self._unless_teardown: Violation | None = None
 
-    def feed(self, place: Place, entry: TraceEntry) -> None:
-        action = observe(entry)
-        if action is None:
-            return
+    def feed(self, place: Place, entry: TraceEntry, action: Action) -> None:
         kind = action.kind
         if kind == "loose" or kind == "noted":
             id = action.id if action.id in self._turns else ""
@@ -98,6 +96,9 @@ class Follower:
             if value == "on_thread_stop":
                 self._unless_teardown = None
             self._in_hook = True
+            if not value.startswith("on_"):  # It has no fixed place in the life cycle.
+                self._is_screened |= value == "before_input"
+                return None
         elif kind == "started":
             self._turns.add(id)
             self._may_close_old_turn = False
@@ -168,7 +169,8 @@ class Follower:
             if rules[0] == "CLOSE-5":
                 self._suspect(place, before[0], action)
             if isinstance(entry := place[1], Dispatched):
-                self._doubt = Doubt(before, action.value, entry.submission.op)
+                self._doubt = Doubt(before, action.value, entry.submission.op, self._is_screened)
+                self._is_screened = False
 
     def _readings(self, action: Action) -> Sequence[Action]:
         kind, id, value = action
@@ -249,6 +251,11 @@ class Follower:
 
     def _is_left(self, turn_id: str) -> bool:
         return any(d.action.id == turn_id for state in self.states for d in state.life)
+
+    @property
+    def is_in_regular_turn(self) -> bool:
+        turn = self.states[0].turn
+        return turn is None or turn.kind == "regular" or self._held is not None
 
     # Obligations
 

@@ -39,5 +39,5 @@ def may_be_waiting(state: State, *, backing_off: bool) -> bool:
         return any(duty.action.value is ANY for duty in state.loop)
     turn = state.turn
     if turn.stop:
-        return bool(turn.calls) or turn.compacting or turn.phase == "streaming"
-    return backing_off or any(call.verdict is None for call in turn.calls)
+        return bool(turn.calls) or turn.compacting or turn.reviewing or turn.phase == "streaming"
+    return backing_off or any(call.verdict is None or call.stage == "ran" for call in turn.calls)

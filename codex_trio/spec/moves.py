@@ -61,8 +61,10 @@ def _turn_moves(state: State, turn: Turn) -> Iterator[Action]:
         yield Action("hook", turn.id, "on_turn_error")
         yield Action("error", turn.id)
     if turn.phase != "streaming":
+        if turn.reviewing:
+            yield Action("review_exited", turn.id)
         yield Action("finish", turn.id)
-        if turn.kind == "regular" or turn.more == "must":
+        if turn.kind == "regular" or (turn.kind == "compact" and turn.more == "must"):
             yield Action("model_requested", turn.id, turn.model)
         if inputs := turn.pending + state.mailbox:
             yield Action("delivered", turn.id, inputs[0])

@@ -1,6 +1,7 @@
 """From the protocol's data to the model's actions, which keep only what the rules look at."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -161,6 +162,10 @@ def _asked(_: str, request: events.Request) -> Action | None:
     return Action("asked", request.turn_id, Request(id, request.call_id, key, whole_tool))
 
 
+def _request_closed(kind: str, _: str, msg: events.RequestWithdrawn) -> Action | None:
+    return Action(kind, msg.turn_id, msg.request_id) if msg.turn_id else None
+
+
 def _canonical(data: Json) -> bytes | None:
     return None if data is None else msgspec.json.encode(data, order="sorted")
 
@@ -258,8 +263,10 @@ _EVENTS: Mapping[type, Callable[[str, Any], Action | None]] = {
     events.ContextCompacted: lambda id, _: Action("compaction", id, False),
     events.RawResponseItem: _raw_item,
     events.UserMessage: lambda id, msg: Action("echoed", id, msg.client_id),
-    events.RequestAnswered: lambda _, msg: Action("answered", msg.turn_id, msg.request_id),
-    events.RequestWithdrawn: lambda _, msg: Action("withdrawn", msg.turn_id, msg.request_id),
+    events.RequestAnswered: partial(_request_closed, "answered"),
+    events.RequestWithdrawn: partial(_request_closed, "withdrawn"),
+    events.EnteredReviewMode: lambda id, _: Action("review_entered", id),
+    events.ExitedReviewMode: lambda id, _: Action("review_exited", id),
     **dict.fromkeys(events.Request.__subclasses__(), _asked),
     **dict.fromkeys([*events.TextDelta.__subclasses__(), events.ToolProgress], _of_turn),
     **dict.fromkeys(
@@ -282,6 +289,7 @@ _ENTRIES: Mapping[type, Callable[[Any], Action | None]] = {
     trace.ToolBegan: lambda entry: Action(
         "tool_began", entry.turn_id, (entry.call_id, entry.gated, entry.parallel)
     ),
+    trace.Decided: lambda entry: Action("decided", entry.turn_id, (entry.call_id, entry.approved)),
     trace.ToolEnded: lambda entry: Action("tool_ended", entry.turn_id, entry.call_id),
     trace.FlushBegan: lambda _: Action("flush_began"),
     trace.FlushEnded: lambda entry: Action("flush_ended", "", entry.ok),

@@ -28,7 +28,8 @@ CHECKED_RULES = _ids(
     CLOSE=(1, 2, 4, 5, 6, 7, 8, 9, 10),
     HOOK=(2, 3, 4, 5, 6, 7),
     COMPACT=(1, 2),
-    REVIEW=(2,),
+    REVIEW=(2, 5, 7, 8),
+    AGENT=(4, 5, 6, 7),
     SHELL=(1, 2),
     ROLLBACK=(1, 4, 8),
     SUSPEND=(2, 3, 4, 5, 6, 8, 9),
@@ -42,6 +43,7 @@ OTHER_RULES = _ids(
     ROUTE=(10, 18, 19, 20),
     SETTINGS=(8, 13),
     TASK=(4, 10, 11),
+    TURN=(14,),
     WAIT=(7, 9, 10, 17, 18),
     MAIL=(14, 15, 16),
     EVENT=(1, 2, 3, 4, 6, 7, 8, 10, 11, 12, 13),
@@ -51,9 +53,11 @@ OTHER_RULES = _ids(
     COMPACT=range(3, 7),
     SHELL=range(3, 10),
     ROLLBACK=(2, 3, 5, 6, 7, 11, 12, 13, 14, 15),
-    SUSPEND=(10, 12),
+    REVIEW=(1, 3, 4, 6),
+    AGENT=(1, 2, 3, 8, 9),
+    SUSPEND=(1, 7, 10, 12),
     RECOVER=(3,),
-    MISC=(4, 5, 7, 8, 9, 10),
+    MISC=range(1, 12),
 )
 
 #: The model knows these, but no trace shows a submission before its dispatch, or two owners.

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from typing import Literal, TypeAlias
 
 from ..protocol.inputs import UserInput
-from ..protocol.trace import TraceEntry
+from ..protocol.trace import Opened, TraceEntry
 from .errors import Place, Violation
 from .follower import Follower, Terms
 from .infer import Unseen
-from .model.state import Forbidden
-from .observe import abstract_input
+from .model.state import Action, Forbidden
+from .model.tree import Agent, Tree, step_tree
+from .observe import abstract_input, observe
 from .rules import GUARANTEES, in_order, unchecked_rules
 
 RuleSet: TypeAlias = Literal["strict", "codex"]
@@ -80,6 +81,7 @@ class Verifier:
         self._logged = logged
         self._threads: dict[str, Follower] = {}
         self._used: Counter[tuple[str, ...]] = Counter()
+        self._tree: Tree = ()
         self._number = 0
 
     def feed(self, entry: TraceEntry, number: int | None = None) -> None:
@@ -89,14 +91,27 @@ class Verifier:
         if follower is None:
             follower = self._threads[entry.thread_id] = Follower(self._terms, self._used)
         try:
-            follower.feed((number, entry), entry)
+            if (action := observe(entry)) is not None:
+                follower.feed((number, entry), entry, action)
+                self._follow_tree(entry, action, follower)
         except Forbidden as forbidden:
             raise Violation((number, entry), forbidden) from None
+
+    def _follow_tree(self, entry: TraceEntry, action: Action, follower: Follower) -> None:
+        if isinstance(entry, Opened) and entry.parent_id is not None:
+            action = Action("join", "", Agent(entry.thread_id, entry.parent_id, entry.max_running))
+        elif not self._tree:
+            return
+        self._tree, rules = step_tree(
+            self._tree, entry.thread_id, action, is_regular=follower.is_in_regular_turn
+        )
+        self._used[rules] += 1
 
     def crashed(self, thread_id: str) -> None:
         """Say that a thread's worker died, so that it owes nothing. Reopening it says so too."""
         if follower := self._threads.get(thread_id):
             follower.crash()
+            self._tree = step_tree(self._tree, thread_id, Action("die"))[0]
 
     def check_quiet(self, *, timers: bool = True) -> None:
         """No task can run: raise if a thread still owes something.

@@ -1,6 +1,7 @@
 """Tools for a model to call."""
 
 from ..policy import EnvironmentPolicy
+from .agents import agent_tools
 from .coding import coding_tools
 from .dynamic import dynamic_tool
 from .function import FunctionTool, tool
@@ -12,6 +13,7 @@ __all__ = [
     "EnvironmentPolicy",
     "FunctionTool",
     "RuleFiles",
+    "agent_tools",
     "background_terminals",
     "coding_tools",
     "dynamic_tool",

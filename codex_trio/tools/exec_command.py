@@ -108,7 +108,12 @@ class ExecCommand:
         self._shape = Shape(_Arguments)
         services: tuple[Service, ...] = (TERMINALS, self._rules, *patches.spec.services)
         self.spec = ToolSpec(
-            "exec_command", _DESCRIPTION, self._shape.schema, parallel=True, services=services
+            "exec_command",
+            _DESCRIPTION,
+            self._shape.schema,
+            parallel=True,
+            services=services,
+            confined=True,
         )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
@@ -156,7 +161,7 @@ class ExecCommand:
         if verdict.action == "run":
             return PreparedCall(run)
         request = ExecApprovalRequest(
-            command.argv, command.cwd, _reason(verdict, call), verdict.prefix
+            command.argv, command.cwd, _reason(verdict, call), verdict.prefix, verdict.sandboxed
         )
         return PreparedCall(run, request, (_approval_key(launch, script, call),))
 

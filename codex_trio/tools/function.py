@@ -98,6 +98,7 @@ def tool(
     parallel: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> FunctionTool[P, R]: ...
 @overload
 def tool(
@@ -108,6 +109,7 @@ def tool(
     parallel: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> _Decorator: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -119,6 +121,7 @@ def tool(
     parallel: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> FunctionTool[..., Any] | _Decorator:
     """Make a tool of a function. Its signature and docstring tell the model how to call it.
 
@@ -132,6 +135,7 @@ def tool(
         parallel: Calls may overlap those of other parallel tools.
         idempotent: A call that a crash cut short may be run again.
         timeout: Seconds that a call may run for.
+        read_only: It changes nothing, so a reviewer may use it too.
     """
     if not (isinstance(approval, bool) or callable(approval)):
         raise TypeError(f"approval must be a bool or a function, not {approval!r}")
@@ -153,7 +157,9 @@ def tool(
         except (TypeError, NameError) as error:
             raise TypeError(f"{tool_name} cannot be a tool: {error}") from None
         text = (doc.description or "").strip() if description is None else description
-        spec = ToolSpec(tool_name, text, signature.schema, parallel, idempotent, timeout)
+        spec = ToolSpec(
+            tool_name, text, signature.schema, parallel, idempotent, timeout, confined=read_only
+        )
         return FunctionTool(function, signature, spec, approval)
 
     return decorate if function is None else decorate(function)

@@ -35,6 +35,8 @@ def request_user_input(*, any_mode: bool = False) -> Tool:
             Meta(min_length=1),
         ],
     ) -> Json:
+        if context.thread.role != "root":
+            raise ToolError("Only the root agent can ask the user. Put it in your final message.")
         if not (any_mode or is_planning(context.settings)):
             raise ToolError("request_user_input works only in Plan mode. Ask in your reply.")
         if len({question.id for question in questions}) < len(questions):

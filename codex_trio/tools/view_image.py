@@ -37,6 +37,7 @@ class ViewImage:
             "view_image",
             "Look at a PNG, JPEG, GIF or WebP file.",
             self._shape.schema,
+            confined=True,
             parallel=True,
             idempotent=True,
         )

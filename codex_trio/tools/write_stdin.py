@@ -39,7 +39,9 @@ class WriteStdin:
 
     def __init__(self) -> None:
         self._shape = Shape(_Arguments)
-        self.spec = ToolSpec("write_stdin", _DESCRIPTION, self._shape.schema, services=(TERMINALS,))
+        self.spec = ToolSpec(
+            "write_stdin", _DESCRIPTION, self._shape.schema, services=(TERMINALS,), confined=True
+        )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         call = parse_arguments(self.spec.name, self._shape, arguments)

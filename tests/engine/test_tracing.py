@@ -139,10 +139,16 @@ async def test_a_turn_has_a_span_that_outlives_its_dispatch(otel):
     async with otel.open_thread(call("look"), held, tools=[look]) as thread:
         await thread.start_or_steer("Look")
         await held.reached.wait()
-        assert {span.name for span in otel.finished} == {"op.dispatch.turn_input", "query"}
+        assert {span.name for span in otel.finished} == {
+            "op.dispatch.turn_input",
+            "chat scripted",
+            "execute_tool look",
+            "query",
+        }
     turn = otel["session_task.turn"]
     assert turn.parent.span_id == otel["op.dispatch.turn_input"].context.span_id
-    assert otel["query"].parent.span_id == turn.context.span_id
+    assert otel["execute_tool look"].parent.span_id == turn.context.span_id
+    assert otel["query"].parent.span_id == otel["execute_tool look"].context.span_id
 
 
 async def test_a_compaction_has_a_span_of_its_own(otel):

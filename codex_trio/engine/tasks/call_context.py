@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import trio
 from attrs import evolve, frozen
 
-from ...ports import Resources, System
+from ...ports import Resources, System, ThreadContext
 from ...protocol import events
 from ...protocol.answers import PermissionGrant
 from ...protocol.codec import checked_copy
 from ...protocol.settings import Granular
+from ...protocol.turns import ROOT_PATH
 from ..bus import check_not_reserved
 from ..services import Services
 from ..turn import ActiveTurn
@@ -23,7 +24,7 @@ T = TypeVar("T")
 class CallHost:
     """What a thread lends to its calls."""
 
-    context: object
+    thread: ThreadContext
     waiters: Waiters
     services: Services
     resources: Resources
@@ -40,7 +41,8 @@ class CallContext:
         self.settings = turn.settings
         self.resources = host.resources
         self.private_paths = host.private_paths
-        self.context = host.context if turn.locals.context is None else turn.locals.context
+        self.thread = host.thread
+        self.context = host.thread.context if turn.locals.context is None else turn.locals.context
         self._host = host
         self._turn = turn
         self._requests = 0
@@ -59,8 +61,10 @@ class CallContext:
             return PermissionGrant()  # WAIT-18
         self._requests += 1
         id = self.call_id if self._requests == 1 else f"{self.call_id}:{self._requests}"
-        request = checked_copy(evolve(request, id=id, call_id=self.call_id, turn_id=self.turn_id))
-        return await self._host.waiters.ask(self._turn, request)
+        if (agent := self.thread.agent_path) != ROOT_PATH:  # The host sees a whole tree's requests.
+            id = f"{agent}:{id}"
+        request = evolve(request, id=id, call_id=self.call_id, turn_id=self.turn_id, agent=agent)
+        return await self._host.waiters.ask(self._turn, checked_copy(request))
 
     @property
     def _never_asks_for_permissions(self) -> bool:

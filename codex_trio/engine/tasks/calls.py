@@ -1,11 +1,12 @@
 """Tool calls: a task each, through the gate and a flush, and then into the tool's own code."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 
 import trio
-from attrs import field, frozen
+from attrs import frozen
+from opentelemetry.context import get_current
+from opentelemetry.trace import Tracer
 
 from ...ports import PreparedCall, Tool, ToolSpec
 from ...protocol import records, trace
@@ -15,10 +16,12 @@ from ...protocol.items import Call, FunctionCallOutput, InputText, ToolOutput
 from ...protocol.text import truncate
 from ...protocol.turns import CallStatus
 from ..gate import Declined, Gate
+from ..hooks import Hooks
 from ..jobs import first_leaf, interruptible, logger
 from ..journal import Journal
 from ..options import Limits
-from ..tracing import TraceLog
+from ..toolset import Toolset
+from ..tracing import TraceLog, tool_span
 from ..turn import OUTCOME_UNKNOWN, ActiveTurn
 from ..turnstile import Turnstile
 from .call_context import CallContext, CallHost
@@ -30,18 +33,15 @@ UNEXPECTED_FAILURE = "The tool failed with an internal error."
 class Toolbox:
     """A thread's tools, and what it takes to run them."""
 
-    tools: Mapping[str, Tool]
+    tools: Toolset
     host: CallHost
     journal: Journal
     turnstile: Turnstile
     limits: Limits
     log: TraceLog
-    gate: Gate = field(factory=Gate)
-    specs: tuple[ToolSpec, ...] = field(init=False)
-
-    @specs.default
-    def _specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in self.tools.values())
+    tracer: Tracer
+    hooks: Hooks
+    gate: Gate
 
 
 class StepCalls:
@@ -52,6 +52,7 @@ class StepCalls:
         self._box = toolbox
         self._turn = turn
         self._nursery = nursery
+        self._turn_span = get_current()  # A call starts within the model's span.
         self._last_alone: list[trio.Event] = []
         self._overlapping: list[trio.Event] = []
 
@@ -89,7 +90,10 @@ class StepCalls:
         try:
             if tool is None:
                 raise ToolError(f"There is no tool named {call.name!r}.")
-            with self._turn.busy_with(f"tool {call.name} ({call.call_id})"):
+            with (
+                self._turn.busy_with(f"tool {call.name} ({call.call_id})"),
+                tool_span(self._box.tracer, call, self._turn_span),
+            ):
                 output = self._bounded(await self._attempt(call, tool))
         except* Exception as group:
             status, text = _failure(call, group)
@@ -101,13 +105,19 @@ class StepCalls:
 
     async def _attempt(self, call: Call, tool: Tool) -> ToolOutput:
         context = CallContext(self._box.host, self._turn, call.call_id)
+        hooks = partial(self._box.hooks.of_turn, self._turn)
+        for before_call in hooks("before_call"):
+            await before_call(call, context)
         prepared = await interruptible(partial(tool.prepare, call.arguments, context))
-        await self._box.gate.admit(prepared, context)
+        await self._box.gate.admit(prepared, context, hooks("decide") if prepared.approval else ())
         await self._box.turnstile.wait_until_open()
         await trio.lowlevel.checkpoint_if_cancelled()
         with self._box.turnstile.passing():
             await self._save_start(call.call_id, tool.spec)
-            return await self._run(call, tool.spec, prepared)
+            output = await self._run(call, tool.spec, prepared)
+            for after_call in hooks("after_call"):
+                output = await after_call(call, output, context)
+            return output
 
     async def _save_start(self, call_id: str, spec: ToolSpec) -> None:
         has_run_before = self._turn.opened.calls[call_id].started

@@ -12,6 +12,7 @@ from ...protocol.items import Call, CallOutput, Message, ResponseItem
 from ...protocol.text import valid_unicode
 from ...protocol.turns import CompactionItem
 from ...protocol.usage import Usage
+from ..hooks import Hooks
 from ..turn import ActiveTurn
 from .step import Sampler
 
@@ -41,6 +42,7 @@ class _Summary:
 @frozen
 class Compactor:
     sampler: Sampler
+    hooks: Hooks
 
     async def as_task(self, turn: ActiveTurn) -> None:
         if await self.compact(turn):
@@ -49,9 +51,10 @@ class Compactor:
 
     async def compact(self, turn: ActiveTurn) -> bool:
         """False if there is nothing to compact. Input that is yet to be answered stays as it is."""
-        if not (past := turn.thread.context.past):
+        if not turn.thread.context.has_past:
             return False
-        item_id = self.sampler.system.new_id()
+        await self.hooks.call_in(turn, "before_compaction")
+        item_id, past = self.sampler.system.new_id(), turn.thread.context.past
         turn.begin_item(CompactionItem(item_id))
         summary, usage = await self._summarise(turn, past)
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -59,6 +62,7 @@ class Compactor:
         kept_tokens = min(KEPT_PROMPT_TOKENS, turn.settings.compaction_threshold // 4)
         turn.record(records.Compacted(item_id, summary, kept_tokens))
         turn.emit(events.ContextCompacted())
+        await self.hooks.call_in(turn, "after_compaction")
         return True
 
     async def _summarise(

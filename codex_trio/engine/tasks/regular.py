@@ -1,11 +1,14 @@
 """The regular turn: steps, until the model has nothing more to do and no input is waiting."""
 
+from collections.abc import Awaitable, Callable
+
 import trio
 from attrs import frozen
 
 from ...protocol.errors import CodexError, InvalidOutput
 from ...protocol.items import Message
 from ...protocol.turns import UserMessageItem
+from ..family import Family
 from ..hooks import Hooks
 from ..options import Limits
 from ..turn import ActiveTurn
@@ -23,19 +26,24 @@ class RegularTask:
     compactor: Compactor
     hooks: Hooks
     limits: Limits
+    family: Family
+    restore_agents: Callable[[], Awaitable[None]]
 
     async def __call__(self, turn: ActiveTurn) -> None:
         opened = turn.opened
         # A prompt gets the first step to itself (TURN-4).
         has_prompt = any(isinstance(item, UserMessageItem) for item in opened.items)
         takes_input = opened.was_recovered or not has_prompt
+        await self.restore_agents()
         if opened.calls:
+            await self.hooks.call_in(turn, "before_step")
             await self.sampler.finish_step(turn)
         step: Step | None = None
         steps = failures = corrections = 0
         while True:
+            await self.hooks.call_in(turn, "before_step")
             await trio.lowlevel.checkpoint_if_cancelled()
-            _check_limits(turn, steps)
+            _check_limits(turn, steps, self.family)
             is_full = turn.thread.context.tokens >= turn.settings.compaction_threshold
             compacted = False
             if is_full or (step is not None and step.overflowed):
@@ -58,6 +66,8 @@ class RegularTask:
                 await report_failure(turn, step.error, self.hooks)
             elif step.needs_follow_up:
                 continue
+            elif not turn.opened.pending:
+                await self.hooks.call_in(turn, "before_finish")
             if turn.opened.pending or (turn.thread.mailbox and not step.answered):
                 continue
             if turn.error is not None or self._output_is_valid(turn, corrections):
@@ -89,12 +99,15 @@ class _OutOfTokens(CodexError):
     code = "session_budget_exceeded"
 
 
-def _check_limits(turn: ActiveTurn, steps: int) -> None:
-    max_steps, budget = turn.settings.max_steps, turn.settings.token_budget
+def _check_limits(turn: ActiveTurn, steps: int, family: Family) -> None:
+    max_steps = turn.settings.max_steps
     if steps >= max_steps:
         raise _OutOfSteps(f"The turn has reached max_steps={max_steps}.")
-    if budget is not None and turn.thread.usage.total_tokens >= budget:
-        raise _OutOfTokens(f"The thread has used up token_budget={budget}.")
+    for session in family.lineage():
+        state = session.state
+        budget = (turn.settings if state is turn.thread else state.settings).token_budget
+        if budget is not None and state.usage.total_tokens >= budget:
+            raise _OutOfTokens(f"The thread has used up token_budget={budget}.")
 
 
 def _remind_of_budget(turn: ActiveTurn) -> None:

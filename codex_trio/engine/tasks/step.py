@@ -1,6 +1,6 @@
 """A step: one model request, and the tool calls that it makes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -24,7 +24,7 @@ from ...protocol.items import Call, Message, Reasoning, ResponseItem
 from ...protocol.usage import Usage
 from ..jobs import describe, first_leaf, interruptible, logger
 from ..options import Limits
-from ..tracing import TraceLog
+from ..tracing import TraceLog, annotate_usage, model_span
 from ..turn import ActiveTurn
 from .calls import StepCalls, Toolbox
 
@@ -94,6 +94,7 @@ class Sampler:
     system: System
     limits: Limits
     log: TraceLog
+    charge: Callable[[Usage], None]
     preamble: Mapping[str, tuple[Message, ...]]
     encoded: EncodedHistory = field(factory=EncodedHistory)
 
@@ -120,14 +121,18 @@ class Sampler:
         """One attempt, with its tokens counted. Any failure is a `ModelError`."""
         failure: ModelError | None = None
         try:
-            with turn.busy_with(f"model {turn.settings.model}"):
+            with (
+                turn.busy_with(f"model {turn.settings.model}"),
+                model_span(self.toolbox.tracer, request),
+            ):
                 completion = await interruptible(partial(self.model.respond, request, output))
-                usage = completion.usage
+                annotate_usage(usage := completion.usage)
         except* Exception as group:
             failure = _model_error(first_leaf(group))
             usage = failure.usage
         if usage is not None:
             turn.record(records.UsageRecorded(usage))
+            self.charge(usage)
         if failure is not None:
             raise failure
         return completion
@@ -153,7 +158,7 @@ class Sampler:
             outcome = "failed" if step.retry_in is None else "retrying"
         finally:
             step.stream.cancel()  # A model that kept hold of `step` can add nothing to it.
-            self.log(trace.ModelEnded, turn.id, outcome)
+            self.log(trace.ModelEnded, turn.id, outcome if turn.is_open else "cancelled")
 
         if step.error is None or step.retry_in is None:
             turn.keep_partial_items()
@@ -170,7 +175,7 @@ class Sampler:
             settings=turn.settings,
             instructions=turn.settings.instructions,
             input=self._with_preamble(turn.thread.history),
-            tools=self.toolbox.specs,
+            tools=self.toolbox.tools.specs,
             output_schema=turn.opened.options.final_output_json_schema,
             client_metadata=turn.client_metadata,
             attempt=failures,

@@ -11,6 +11,7 @@ are two lists, which interleave freely: what the loop owes the Op in hand, and w
 owes. Where the rules leave the order open, as between tool calls, guards say what may come next.
 
 Read `state`, the table below, then `submissions`, `life`, `steps`, `calls`, `thread` and `store`.
+`tree` has the few rules that span threads.
 """
 
 from collections.abc import Callable, Mapping
@@ -52,10 +53,13 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "noted": steps.noted,  # turn, text
     "model_requested": steps.model_requested,  # turn, model
     "compaction": steps.compaction,  # turn, whether it begins or ends
+    "review_entered": steps.review_entered,  # turn
+    "review_exited": steps.review_exited,  # turn
     "shown": steps.shown,  # turn
     "asked": calls.asked,  # turn, Request
     "answered": calls.answered,  # turn, request id
     "withdrawn": calls.withdrawn,  # turn, request id
+    "decided": calls.decided,  # turn, (call id, whether it is a yes)
     "tool_began": calls.tool_began,  # turn, (call id, gated, parallel)
     "call_closed": calls.call_closed,  # turn, (call id, status)
     "flush_began": store.flush_began,

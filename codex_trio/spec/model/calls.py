@@ -37,14 +37,15 @@ def asked(state: State, action: Action) -> Move:
 def answer(state: State, op: Op) -> Move:
     turn = state.turn
     request = next((r for r in turn.requests if r.key == op.key), None) if turn else None
+    if op.kind == "elicitation" and request is None:  # It may be for one outside any turn.
+        return state._replace(loop=reply_duty(op, "WAIT-8", ANY)), ("WAIT-8",)
     if op.target is not None and (request is None or request.id != op.target):
         return state._replace(loop=reply_duty(op, "G5", ("false",))), ("WAIT-3", "WAIT-4")
     if turn and op.decision == "abort":
         op = op._replace(target=request and request.id)
         return stop(state, "interrupted", op), ("WAIT-6", "WAIT-12")
     if turn is None or request is None:
-        rule, reply = ("WAIT-8", ANY) if op.kind == "elicitation" else ("WAIT-4", ("false",))
-        return state._replace(loop=reply_duty(op, rule, reply)), (rule,)
+        return state._replace(loop=reply_duty(op, "WAIT-4", ("false",))), ("WAIT-4",)
 
     trusted, call = state.trusted, _find(turn, request.call_id)
     if call and call.stage == "waiting" and op.kind == "approval":
@@ -70,6 +71,16 @@ def answered(state: State, action: Action) -> Move:
                     turn = _with(turn, call, call._replace(verdict="withdrawn"))
                 return state._replace(turn=_without(turn, request)), ("WAIT-6",)
     return fulfil(state, action)
+
+
+def decided(state: State, action: Action) -> Move:
+    """A guardian answers in the client's place, for one call."""
+    turn, (id, is_yes) = working(state, action), action.value
+    call = _find(turn, id)
+    if call is None or call.stage != "waiting" or _refused(turn, call):
+        raise Forbidden("G5", "a decision only on a call that waits for one")
+    call_after = call._replace(verdict="yes" if is_yes else "no", start="unsaved")
+    return state._replace(turn=_with(turn, call, call_after)), ("G5",)
 
 
 def withdrawn(state: State, action: Action) -> Move:

@@ -72,7 +72,9 @@ def started(state: State, action: Action) -> Move:
     ending = turn.ending if state.waiting and not turn.stop else "unsaved"
     if not turn.prompt:
         turn = turn._replace(phase="between", due=bool(state.mailbox), ending=ending)
-        return state._replace(turn=turn, plan=plan), rules
+        enter = (Duty("REVIEW-5", Action("review_entered", turn.id)),)
+        life = state.life + enter if turn.kind == "review" else state.life
+        return state._replace(turn=turn, plan=plan, life=life), rules
     # Codex leaves waiting mail for a second step, which may never come.
     mail, mailbox = ((), state.mailbox) if "G3" in state.waived else (state.mailbox, ())
     life = deliveries(turn.id, turn.pending[:1] + mail)
@@ -111,6 +113,8 @@ def finish(state: State, action: Action) -> Move:
     if turn.stop:
         raise Forbidden("TASK-3", f"turn {turn.id!r} to be aborted")
     insist_on_quiet(turn)
+    if turn.reviewing:
+        raise Forbidden("REVIEW-7", "ExitedReviewMode first")
     rules: tuple[str, ...] = ("TURN-5",)
     if turn.kind == "regular" and turn.phase != "halted" and not (turn.failed and turn.blocked):
         if turn.pending:
@@ -181,6 +185,8 @@ def _check_ending(state: State, turn: Turn, ending: Ending) -> tuple[str, ...]:
     if turn.stop:
         if ending.reason != turn.stop:
             raise Forbidden("TASK-13", f"TurnAborted({turn.stop})")
+        if turn.reviewing:
+            raise Forbidden("REVIEW-8", "ExitedReviewMode first")
         if turn.requests:
             forbid(state, "G5", f"request {turn.requests[0].id!r} to be withdrawn first")
         if turn.calls:

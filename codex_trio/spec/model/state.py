@@ -104,6 +104,7 @@ class Turn(NamedTuple):
     recovered: bool = False
     or_model: str | None = None  # Settings given while it was unfinished may apply to it too.
     compacting: bool = False
+    reviewing: bool = False  # It has entered review mode, and has yet to exit.
 
 
 class Left(NamedTuple):

@@ -64,7 +64,7 @@ class Worker:
             self._sim.verifier.crashed(thread_id)
 
     def _watched(self, equipment: Equipment) -> Equipment:
-        equipment.tools_by_name()  # Its errors are about the tools as the host gave them.
+        equipment.toolset()  # Its errors are about the tools as the host gave them.
         sim, own_trace = self._sim, equipment.trace
 
         def observe(entry: trace.TraceEntry) -> None:

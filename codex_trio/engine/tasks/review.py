@@ -1,0 +1,22 @@
+"""A review: a turn whose work is one errand. However it ends, `ActiveTurn` records its exit."""
+
+from attrs import frozen
+
+from ...ports import ThreadContext
+from ...protocol.errors import CodexError, TurnFailed
+from ...protocol.review import parse_review
+from ..turn import ActiveTurn
+
+
+@frozen
+class ReviewTask:
+    thread: ThreadContext
+
+    async def __call__(self, turn: ActiveTurn) -> None:
+        assert turn.errand is not None
+        try:
+            with turn.busy_with("the reviewer"):
+                turn.review_output = parse_review(await self.thread.children.ask(turn.errand))
+        except TurnFailed as failure:
+            raise CodexError(f"The review failed: {failure}") from None
+        turn.deliver_items()
