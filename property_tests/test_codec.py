@@ -55,7 +55,7 @@ def values(hint):
     if hint in SIMPLE:
         return SIMPLE[hint]
     if issubclass(hint, Tagged) and not getattr(hint, "tag", ""):
-        return st.deferred(lambda: st.one_of([values(cls) for cls in variants(hint)]))
+        return st.sampled_from(variants(hint)).flatmap(values)  # Lazily: an event may hold one.
     on_the_wire = [field for field in attrs.fields(hint) if field.metadata.get("wire", True)]
     return st.builds(hint, **{field.name: values(field.type) for field in on_the_wire})
 

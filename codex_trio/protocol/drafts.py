@@ -76,7 +76,8 @@ def _is_spelled_plainly(cls: Any) -> bool:
         return False
     if issubclass(cls, Tagged) and (cls.external or not cls.tag):
         return False
-    return not any(field.metadata or field.kw_only for field in attrs.fields(cls))
+    # One that holds a value of its own family would need its draft to make its draft.
+    return not any(f.metadata or f.kw_only or f.type in cls.__mro__ for f in attrs.fields(cls))
 
 
 def _builder(cls: Any, unfinished: list[tuple[int, object, _Finish]]) -> _Finish:
