@@ -1,4 +1,4 @@
-"""A scripted Responses server on a real loopback socket.
+"""A scripted Responses or Chat Completions server on a real loopback socket.
 
 It runs in threads, so it serves Trio tests, plain tests and subprocesses alike:
 
@@ -29,6 +29,7 @@ import trio
 
 CUT = object()  # A step: close the socket in the middle of the body.
 DROP = object()  # A reply: close the socket without a word.
+DONE = b"data: [DONE]\n\n"  # A step: the end of a chat completion.
 
 _PATIENCE = 60
 _POLL = 0.005
@@ -116,8 +117,27 @@ def calls(name, /, **arguments):
     return [function_call(name, **arguments), completed()]
 
 
+def chunk(finish_reason=None, **delta):
+    """One event of a chat completion."""
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "any"}
+    return {**head, "choices": [choice]}
+
+
+def finished(reason="stop", **usage):
+    """The last steps of a chat completion."""
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15, **usage}
+    return [chunk(reason), {**chunk(), "choices": [], "usage": usage}, DONE]
+
+
+def chats(*texts):
+    """A whole chat completion that is one message."""
+    return [chunk(role="assistant"), *(chunk(content=text) for text in texts), *finished()]
+
+
 def frame(event):
-    return f"event: {event.get('type')}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
 
 
 class Loopback:

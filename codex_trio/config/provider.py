@@ -4,7 +4,7 @@ import os
 from typing import Literal
 from urllib.parse import urlencode
 
-from ..providers import Responses
+from ..providers import ChatCompletions, Responses
 from .table import Count, Name, Positive, Table
 
 DEFAULT_MODEL = "gpt-5.5"
@@ -13,7 +13,7 @@ _LOCAL_URLS = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localh
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 
 
-def model_of(keys: Table) -> Responses:
+def model_of(keys: Table) -> Responses | ChatCompletions:
     name = keys.get("model_provider", Name, "openai")
     providers = keys.table("model_providers")
     if name not in (known := dict.fromkeys(["openai", *_LOCAL_URLS, *providers.data])):
@@ -21,7 +21,7 @@ def model_of(keys: Table) -> Responses:
     providers.accept(*(providers.data.keys() - {name}))
     provider = providers.table(name)
     provider.accept("name")
-    provider.get("wire_api", Literal["responses"])
+    is_chat = provider.get("wire_api", Literal["responses", "chat"]) == "chat"
     for key in sorted(provider.data.keys() & {"auth", "aws"}):
         raise provider.error(key, "codex-trio cannot sign in this way; use env_key")
 
@@ -38,7 +38,7 @@ def model_of(keys: Table) -> Responses:
 
     # One layer of retries stands for Codex's two.
     retries = [provider.get(f"{layer}_max_retries", Count) for layer in ("request", "stream")]
-    return Responses(
+    return (ChatCompletions if is_chat else Responses)(
         keys.get("model", Name, DEFAULT_MODEL),
         base_url=base_url,
         api_key=_api_key(provider, is_openai),

@@ -4,20 +4,17 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import TypeAlias
+from collections.abc import AsyncIterator, Mapping
+from typing import Protocol
 
 import httpx2
 import trio
 
-from ..ports import Completion, ModelRequest
+from ..ports import Completion, ModelRequest, Resources
 from ..protocol.errors import InvalidRequest, ModelError
 from .failures import CHECK_URL, SET_KEY, Failure, cut_short, service_failure, transport_failure
 from .pool import is_loopback, shared_client
 from .sse import EventSplitter
-
-#: Takes the data of one event, and returns a completion if that event ends the response.
-EventReader: TypeAlias = Callable[[bytearray], Completion | None]
 
 OPENAI_HOST = "api.openai.com"
 MAX_ERROR_BYTES = 64 * 2**10
@@ -37,6 +34,16 @@ _HEADERS = {
 }
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+
+
+class EventReader(Protocol):
+    """Turns one response into output. Either method may raise `Failure`."""
+
+    def read(self, data: bytearray) -> Completion | None:
+        """Take the data of one event. A completion says that it ends the response."""
+
+    def end(self) -> Completion:
+        """The body has ended cleanly, and no event had ended the response."""
 
 
 class Endpoint:
@@ -74,22 +81,27 @@ class Endpoint:
     def is_openai(self) -> bool:
         return self._url.host == OPENAI_HOST
 
-    async def post(self, request: ModelRequest, body: bytes, read: EventReader) -> Completion:
-        """Send `body`, and pass each event to `read`. Cancellation closes the connection."""
+    async def prewarm(self, resources: Resources) -> None:
+        with contextlib.suppress(Failure, ModelError):  # The first request meets it, and says so.
+            await self._client(resources)
+
+    async def _client(self, resources: Resources) -> httpx2.AsyncClient:
+        return self._http_client or await shared_client(resources, direct=self._is_local)
+
+    async def post(self, request: ModelRequest, body: bytes, reader: EventReader) -> Completion:
+        """Send `body`, and pass each event to `reader`. Cancellation closes the connection."""
         url = self._url
         try:
-            client = self._http_client or await shared_client(
-                request.resources, direct=self._is_local
-            )
+            client = await self._client(request.resources)
             message = client.build_request(
                 "POST", url, content=body, headers=self._checked_headers, timeout=self._timeout
             )
-            return await self._exchange(client, message, read, request.attempt)
+            return await self._exchange(client, message, reader, request.attempt)
         except Failure as failure:
             raise self._explain(failure, request) from None
 
     async def _exchange(
-        self, client: httpx2.AsyncClient, message: httpx2.Request, read: EventReader, attempt: int
+        self, client: httpx2.AsyncClient, message: httpx2.Request, reader: EventReader, attempt: int
     ) -> Completion:
         response = completion = None
         try:
@@ -99,7 +111,7 @@ class Endpoint:
                     if not _is_event_stream(response):
                         body = await _read_error(chunks)
                         raise service_failure(body, response.status_code, response.headers)
-                    completion = await self._read_events(chunks, read, idle)
+                    completion = await self._read_events(chunks, reader, idle)
         except httpx2.RequestError as error:
             raise transport_failure(error, answered=response is not None, attempt=attempt) from None
         if completion is None:
@@ -108,7 +120,7 @@ class Endpoint:
         return completion
 
     async def _read_events(
-        self, chunks: AsyncIterator[bytes], read: EventReader, idle: trio.CancelScope
+        self, chunks: AsyncIterator[bytes], reader: EventReader, idle: trio.CancelScope
     ) -> Completion:
         splitter = EventSplitter()
         renew_at = 0.0
@@ -118,9 +130,9 @@ class Endpoint:
                 renew_at = now + _RENEWAL_INTERVAL
                 idle.deadline = renew_at + self._idle_timeout
             for data in events:
-                if completion := read(data):
+                if completion := reader.read(data):
                     return completion
-        raise cut_short("ended the stream before the response was complete")
+        return reader.end()
 
     @functools.cached_property
     def _url(self) -> httpx2.URL:

@@ -18,6 +18,7 @@ CHECK_URL = "check OPENAI_BASE_URL or base_url=, which usually ends in /v1"
 _TRY_LATER = "try again later"
 
 _NO_SUCH_MODEL = re.compile(r"\bmodel\b.{0,200}(not found|not exist)|(unknown|invalid) model", re.I)
+_TOO_LONG = re.compile("maximum (context|model) length|prompt is too long", re.I)
 _REQUEST_AT_FAULT = re.compile("invalid|image|policy|mismatch")
 
 
@@ -42,6 +43,20 @@ class Failure(Exception):
 
 def cut_short(problem: str, detail: str = "", fix: str = _TRY_LATER) -> Failure:
     return Failure(problem, "response_stream_disconnected", fix, math.inf, detail)
+
+
+def ended_early(detail: str = "") -> Failure:
+    return cut_short("ended the stream before the response was complete", detail)
+
+
+def unreadable(detail: str = "") -> Failure:
+    return cut_short("sent an event that cannot be read", detail)
+
+
+def incomplete(reason: str | None) -> Failure:
+    """The same request would meet the same limit, so this is final."""
+    fix = "raise max_output_tokens= or ask for less" if reason == "max_output_tokens" else ""
+    return Failure("left the response incomplete", fix=fix, detail=reason or "")
 
 
 def transport_failure(error: httpx2.RequestError, *, answered: bool, attempt: int) -> Failure:
@@ -118,10 +133,7 @@ def _by_name(report: _Report) -> Failure | None:
     for name in (report.code, report.type):
         match name:
             case "context_length_exceeded" | "exceed_context_size_error":
-                fix = "compact the thread or send less"
-                return Failure(
-                    "cannot fit the thread in its context", "context_window_exceeded", fix
-                )
+                return _overflow()
             case "insufficient_quota" | "usage_limit_reached" | "usage_not_included":
                 fix = "check the account's plan and billing"
                 return Failure("says that the quota is used up", "usage_limit_exceeded", fix)
@@ -153,6 +165,8 @@ def _by_status(status: int, message: str = "") -> Failure:
             return Failure("denied access", "unauthorized", "check what the API key may use")
         case 400 | 404 if _NO_SUCH_MODEL.search(message):
             return _unknown_model()
+        case 400 | 413 if _TOO_LONG.search(message):
+            return _overflow()
         case 404 | 405 | 501:
             return Failure("does not serve this API", "bad_request", CHECK_URL)
         case 429:
@@ -166,6 +180,11 @@ def _by_status(status: int, message: str = "") -> Failure:
             return Failure("rejected the request", "bad_request")
         case _:
             return Failure("failed", "internal_server_error", _TRY_LATER, math.inf)
+
+
+def _overflow() -> Failure:
+    fix = "compact the thread or send less"
+    return Failure("cannot fit the thread in its context", "context_window_exceeded", fix)
 
 
 def _unknown_model() -> Failure:

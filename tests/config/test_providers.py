@@ -4,7 +4,7 @@ import pytest
 
 from codex_trio import TurnFailed, open_thread
 
-from ..loopback import Loopback, Status, says
+from ..loopback import Loopback, Status, chats, says
 from .machine import PROJECT, USER
 
 
@@ -63,6 +63,15 @@ async def test_openais_key_goes_only_where_the_user_sends_it(machine, monkeypatc
         assert theirs.requests == []
 
 
+async def test_a_provider_that_speaks_chat_completions(machine):
+    with Loopback(chats("Hi.")) as server:
+        own = f'model_providers.own={{base_url="{server.url}", wire_api="chat"}}'
+        request = await request_of(machine, server, "model_provider=own", own)
+    assert request.path == "/v1/chat/completions"
+    assert [message["role"] for message in request.json["messages"]].count("system") == 1
+    assert "apply_patch" in [tool["function"]["name"] for tool in request.json["tools"]]
+
+
 async def test_retries_can_be_turned_off(machine):
     with Loopback(Status(500), says("Hi.")) as server:
         overrides = f"openai_base_url={server.url}", "model_providers.openai.stream_max_retries=0"
@@ -74,7 +83,7 @@ async def test_retries_can_be_turned_off(machine):
     ("keys", "named"),
     [
         ('env_key = "NOT_SET"', "own.env_key: the variable NOT_SET is not set"),
-        ('wire_api = "chat"', "own.wire_api: 'chat' is not one of responses"),
+        ('wire_api = "grpc"', "own.wire_api: 'grpc' is not one of "),
         ('auth = {command = "token"}', "own.auth"),
         ("http_headers = {a = 1}", "own.http_headers.a"),
     ],

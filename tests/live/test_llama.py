@@ -1,15 +1,20 @@
 """Real turns against a real model. It is tiny: these prove the wiring, and not its skill."""
 
+from functools import partial
+
+import pytest
 import trio
 
 from codex_trio import events, open_thread, tool
-from codex_trio.providers import Responses
+from codex_trio.providers import ChatCompletions, Responses
 
 STORY = "Write a very long story about a lighthouse keeper."
 
 
-def model(llama, **options):
-    return Responses("smollm2", base_url=f"{llama.url}/v1", api_key="", temperature=0, **options)
+@pytest.fixture(params=[Responses, ChatCompletions])
+def model(request, llama):
+    print(f"\n\n[{request.param.__name__}]", end="")
+    return partial(request.param, "smollm2", base_url=f"{llama.url}/v1", api_key="", temperature=0)
 
 
 async def until(stream, kind):
@@ -20,12 +25,12 @@ async def until(stream, kind):
 
 
 def show(title, **facts):
-    print(f"\n\n{title}")
+    print(f" {title}")
     for name, fact in facts.items():
         print(f"  {name.replace('_', ' ')}: {fact!r}")
 
 
-async def test_the_model_calls_a_tool_and_gets_its_result(llama):
+async def test_the_model_calls_a_tool_and_gets_its_result(llama, model):
     cities = []
 
     @tool
@@ -35,7 +40,7 @@ async def test_the_model_calls_a_tool_and_gets_its_result(llama):
         return "It is 17 degrees and foggy."
 
     prompt = "Use the get_weather tool to find the weather in Paris."
-    async with open_thread(model=model(llama), tools=[get_weather], max_steps=2) as thread:
+    async with open_thread(model=model(), tools=[get_weather], max_steps=2) as thread:
         result = await thread.run(prompt)
     last_prompt = llama.slot()["prompt"]
 
@@ -51,9 +56,9 @@ async def test_the_model_calls_a_tool_and_gets_its_result(llama):
     assert "17" in result.text
 
 
-async def test_a_steer_reaches_the_next_request(llama):
+async def test_a_steer_reaches_the_next_request(llama, model):
     prompt, steer = "Describe the sea in two sentences.", "Now name the capital of France."
-    async with open_thread(model=model(llama, max_output_tokens=100)) as thread:
+    async with open_thread(model=model(max_output_tokens=100)) as thread:
         with thread.events() as stream:
             started = await thread.start_or_steer(prompt)
             await until(stream, events.AgentMessageContentDelta)
@@ -74,8 +79,8 @@ async def test_a_steer_reaches_the_next_request(llama):
     assert "Paris" in result.text
 
 
-async def test_an_interrupt_closes_the_connection(llama):
-    endless = model(llama, max_output_tokens=5000, extra_body={"ignore_eos": True})
+async def test_an_interrupt_closes_the_connection(llama, model):
+    endless = model(max_output_tokens=5000, extra_body={"ignore_eos": True})
     async with open_thread(model=endless) as thread:
         with thread.events() as stream:
             await thread.start_or_steer(STORY)

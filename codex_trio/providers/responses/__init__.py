@@ -1,1 +1,1 @@
-"""The Responses API: `history` and `request` write it, `reply` reads it, `model` joins them."""
+"""The Responses API: `history` writes it, `reply` reads it, `model` joins them."""

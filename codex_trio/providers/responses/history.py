@@ -20,6 +20,7 @@ from ...protocol.items import (
     ResponseItem,
 )
 from ...protocol.tagged import Json
+from ..body import as_arguments
 
 # The service rejects an id of any other form, such as one that another provider made up.
 _ID_PREFIXES = {Message: "msg", Reasoning: "rs", FunctionCall: "fc", CustomToolCall: "ctc"}
@@ -67,8 +68,7 @@ def encode_history(request: ModelRequest, *, plain_reasoning: bool, freeform: bo
 def _as_function(item: ResponseItem) -> ResponseItem:
     """A thread may have begun with a provider that has custom tools."""
     if isinstance(item, CustomToolCall):
-        arguments = msgspec.json.encode({"input": item.input}).decode()
-        return FunctionCall(item.call_id, item.name, arguments)
+        return FunctionCall(item.call_id, item.name, as_arguments(item.input))
     if isinstance(item, CustomToolCallOutput):
         return FunctionCallOutput(item.call_id, item.output)
     return item

@@ -10,8 +10,8 @@ from msgspec import Raw, Struct
 
 from ...ports import Completion, DeltaKind, ModelOutput
 from ...protocol import items
-from ...protocol.usage import Usage
-from ..failures import Failure, cut_short, service_failure
+from ..failures import Failure, cut_short, ended_early, incomplete, service_failure, unreadable
+from ..usage import ResponseUsage
 
 T = TypeVar("T")
 
@@ -51,20 +51,6 @@ class _Item(_ItemHead):
     input: str | None = None
 
 
-class _TokenDetails(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(Struct):
-    input_tokens: int | None = None
-    input_tokens_details: _TokenDetails | None = None
-    output_tokens: int | None = None
-    output_tokens_details: _TokenDetails | None = None
-    total_tokens: int | None = None
-
-
 class _IncompleteDetails(Struct):
     reason: str | None = None
 
@@ -72,7 +58,7 @@ class _IncompleteDetails(Struct):
 class _Response(Struct):
     status: str | None = None
     output: list[Raw] | None = None
-    usage: _Usage | None = None
+    usage: ResponseUsage | None = None
     error: Any = None
     incomplete_details: _IncompleteDetails | None = None
     end_turn: bool | None = None
@@ -123,6 +109,9 @@ class ReplyReader:
                 raise service_failure(bytes(data))
         return None
 
+    def end(self) -> Completion:
+        raise ended_early()
+
     def _current_id(self) -> str:
         return (self._begun[-1].id if self._begun else None) or ""
 
@@ -135,7 +124,7 @@ class ReplyReader:
 
     def _end(self, ending: str, raw: Raw) -> Completion:
         response = _decode(raw, _Response)
-        usage = None if response.usage is None else _convert_usage(response.usage)
+        usage = None if response.usage is None else response.usage.converted()
         try:
             self._check_complete(ending, response)
         except Failure as failure:
@@ -149,7 +138,7 @@ class ReplyReader:
         if "incomplete" not in (ending, response.status):
             self._recover_items(response.output or [])
         if "incomplete" in (ending, response.status, *(item.status for item in self._finished)):
-            raise _incomplete((response.incomplete_details or _IncompleteDetails()).reason)
+            raise incomplete((response.incomplete_details or _IncompleteDetails()).reason)
 
     def _recover_items(self, output: list[Raw]) -> None:
         """Take any item whose own event was missing or unreadable from the final list."""
@@ -159,20 +148,14 @@ class ReplyReader:
             if (head.call_id or head.id) not in seen:
                 self._finish_item(raw)
         if self._skipped_an_event and len(self._begun) > len(self._finished):
-            raise cut_short("sent an event that cannot be read")
+            raise unreadable()
 
 
 def _decode(raw: Raw, cls: type[T]) -> T:
     try:
         return msgspec.json.decode(raw, type=cls, strict=False)
     except (ValueError, RecursionError) as error:
-        raise cut_short("sent an event that cannot be read", str(error)) from None
-
-
-def _incomplete(reason: str | None) -> Failure:
-    """The same request would meet the same limit, so this is final."""
-    fix = "raise max_output_tokens= or ask for less" if reason == "max_output_tokens" else ""
-    return Failure("left the response incomplete", fix=fix, detail=reason or "")
+        raise unreadable(str(error)) from None
 
 
 def _convert_item(item: _Item) -> items.ResponseItem:
@@ -197,17 +180,3 @@ def _convert_item(item: _Item) -> items.ResponseItem:
 
 def _texts(parts: list[_Part] | None) -> list[str]:
     return [text for part in parts or () if (text := part.refusal or part.text) is not None]
-
-
-def _convert_usage(usage: _Usage) -> Usage:
-    input_details = usage.input_tokens_details or _TokenDetails()
-    output_details = usage.output_tokens_details or _TokenDetails()
-    input_tokens, output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
-    return Usage(
-        input_tokens=input_tokens,
-        cached_input_tokens=input_details.cached_tokens or 0,
-        cache_write_input_tokens=input_details.cache_write_tokens or 0,
-        output_tokens=output_tokens,
-        reasoning_output_tokens=output_details.reasoning_tokens or 0,
-        total_tokens=usage.total_tokens or input_tokens + output_tokens,
-    )
