@@ -12,13 +12,10 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import attrs
 import msgspec
-from msgspec.structs import astuple
 
 from .errors import ErrorInfo
 from .ops import UnknownOp
 from .tagged import Json, JsonObject, Tagged
-
-_Finish = Callable[[Any], Any]
 
 _NEED_NO_DRAFT = (str, int, bool, NoneType, Ellipsis, Json, JsonObject)
 _HAVE_OWN_SPELLING = (ErrorInfo, UnknownOp)
@@ -30,15 +27,18 @@ class Drafts:
         self._struct = functools.cache(self._make_struct)
 
     def decoder(self, hint: Any) -> Callable[[bytes], Any]:
-        draft, finish = self._plan(hint)
-        decode = msgspec.json.Decoder(draft).decode
-        return lambda data: finish(decode(data))
+        names: dict[str, Any] = {}
+        draft, built = self._plan(hint, "decode(value)", names)
+        return _function(built, names | {"decode": msgspec.json.Decoder(draft).decode})
 
-    def _plan(self, hint: Any) -> tuple[Any, _Finish]:
-        """The type for msgspec to decode, and what makes a `hint` of the result."""
+    def _plan(self, hint: Any, source: str, names: dict[str, Any]) -> tuple[Any, str]:
+        """The type for msgspec to decode, and an expression that makes a `hint` of `source`."""
         if (draft := self._draft(hint)) is None:
-            return Json, lambda data: self._from_data(data, hint)
-        return draft, _finish if get_origin(hint) else lambda value: value._build()
+            names[name := f"read_{len(names)}"] = lambda data: self._from_data(data, hint)
+            return Json, f"{name}({source})"
+        if draft == hint:
+            return draft, source
+        return draft, f"build_each({source})" if get_origin(hint) else f"{source}._build()"
 
     def _draft(self, hint: Any) -> Any:
         """`hint` with a draft for each of its classes, or `None` if one cannot have any."""
@@ -58,16 +58,22 @@ class Drafts:
 
     def _make_struct(self, cls: Any) -> Any:
         fields: list[Any] = []
-        unfinished = []
-        for position, field in enumerate(attrs.fields(cls)):
-            draft, finish = self._plan(field.type)
-            # Given `NOTHING`, the class calls the factory itself.
-            default = attrs.NOTHING if hasattr(field.default, "factory") else field.default
-            is_required = field.default is attrs.NOTHING
-            fields.append((field.name, draft) if is_required else (field.name, draft, default))
-            if draft != field.type:
-                unfinished.append((position, default, finish))
-        tag, methods = getattr(cls, "tag", None), {"_build": _builder(cls, unfinished)}
+        arguments, names = [], {"cls": cls}
+        for field in attrs.fields(cls):
+            source = f"value.{field.name}"
+            draft, built = self._plan(field.type, source, names)
+            if field.default is attrs.NOTHING:
+                fields.append((field.name, draft))
+            else:
+                # Given `NOTHING`, the class calls the factory itself.
+                default = attrs.NOTHING if hasattr(field.default, "factory") else field.default
+                fields.append((field.name, draft, default))
+                if built != source:
+                    names[name := f"default_{field.name}"] = default
+                    built = f"{name} if {source} is {name} else {built}"
+            arguments.append(built)
+        methods = {"_build": _function(f"cls({', '.join(arguments)})", names)}
+        tag = getattr(cls, "tag", None)
         return msgspec.defstruct(cls.__name__, fields, tag=tag, namespace=methods)
 
 
@@ -80,21 +86,15 @@ def _is_spelled_plainly(cls: Any) -> bool:
     return not any(f.metadata or f.kw_only or f.type in cls.__mro__ for f in attrs.fields(cls))
 
 
-def _builder(cls: Any, unfinished: list[tuple[int, object, _Finish]]) -> _Finish:
-    """`unfinished` has the position, default and finisher of each field that needs one."""
-
-    def build(draft: msgspec.Struct) -> Any:
-        arguments = [*astuple(draft)]
-        for position, default, finish in unfinished:
-            if arguments[position] is not default:
-                arguments[position] = finish(arguments[position])
-        return cls(*arguments)
-
-    return build if unfinished else lambda draft: cls(*astuple(draft))
+def _function(expression: str, names: dict[str, Any]) -> Callable[[Any], Any]:
+    """Generated from field names alone, as attrs generates `__init__`. No data gets into it."""
+    scope = {"build_each": _build_each, **names}
+    function: Callable[[Any], Any] = eval(f"lambda value: {expression}", scope)
+    return function
 
 
-def _finish(value: Any) -> Any:
+def _build_each(value: Any) -> Any:
     """Build the drafts that a tuple or a union holds."""
     if type(value) is tuple:
-        return tuple([_finish(item) for item in value])
+        return tuple([_build_each(item) for item in value])
     return value._build() if hasattr(value, "_build") else value
