@@ -1,5 +1,7 @@
 """The model's context: it grows, is compacted, and can be put back as it was."""
 
+from itertools import zip_longest
+
 from attrs import define
 
 from ..protocol.items import (
@@ -41,6 +43,8 @@ class History:
         #: The messages at the end that the model has not answered, and whether each is a prompt.
         self.unanswered: list[tuple[Message, bool]] = []
         self._prompts: list[Message] = []
+        #: The tokens of each prompt that the last compaction kept, so that none is measured twice.
+        self._sizes: list[int] = []
         self._tokens = 0
         self._counted = 0
 
@@ -81,16 +85,18 @@ class History:
     def compact(self, summary: str, kept_tokens: int) -> None:
         """Keep the latest prompts, then the summary, then what is unanswered (COMPACT-3)."""
         kept: list[Message] = []
-        for prompt in reversed(self._prompts):
+        sizes: list[int] = []
+        for prompt, size in reversed([*zip_longest(self._prompts, self._sizes)]):
             if (kept_tokens := kept_tokens - TOKENS_PER_KEPT_PROMPT) <= 0:
                 break
-            text = prompt.text
-            is_plain = len(prompt.content) == 1 and isinstance(prompt.content[0], InputText)
-            if estimate_tokens(len(text)) > kept_tokens or not is_plain:
-                prompt = Message.of("user", truncate(text, kept_tokens) or "[an attachment]")
+            cost = size
+            if size is None or size > kept_tokens:
+                cost, prompt = _size(prompt), _fitted(prompt, kept_tokens)
+                size = _size(prompt)
             kept.append(prompt)
-            kept_tokens -= estimate_tokens(len(text))
-        self._prompts = kept[::-1]
+            sizes.append(size)
+            kept_tokens -= cost
+        self._prompts, self._sizes = kept[::-1], sizes[::-1]
         account = Message.of("user", f"{SUMMARY_LEAD_IN}{summary}\n</summary>")
         self.items = [*self._prompts, account, *(message for message, _ in self.unanswered)]
         self._tokens = self._counted = 0
@@ -104,6 +110,19 @@ class History:
         self.items, self._prompts = mark.items, mark.prompts
         del self.items[mark.length :], self._prompts[mark.prompt_count :]
         self._tokens, self._counted, self.unanswered = mark.tokens, mark.counted, []
+        self._sizes = []
+
+
+def _size(prompt: Message) -> int:
+    return estimate_tokens(len(prompt.text))
+
+
+def _fitted(prompt: Message, tokens: int) -> Message:
+    """`prompt` as plain text of at most about `tokens`."""
+    is_plain = len(prompt.content) == 1 and isinstance(prompt.content[0], InputText)
+    if is_plain and _size(prompt) <= tokens:
+        return prompt
+    return Message.of("user", truncate(prompt.text, tokens) or "[an attachment]")
 
 
 def _estimate(item: ResponseItem) -> int:

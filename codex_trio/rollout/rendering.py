@@ -22,7 +22,7 @@ def render(input_id: str, given: Input) -> tuple[Message | None, TurnItem | None
     if isinstance(given, UserInput):
         if given.is_empty:
             return None, None
-        message = Message("user", tuple(map(_part, given.content)))
+        message = Message("user", tuple([_part(content) for content in given.content]))
         return message, UserMessageItem(input_id, given.content, given.client_id)
     if isinstance(given, Mail):
         return Message.of("user", _letter(given)), MailItem(input_id, given)
