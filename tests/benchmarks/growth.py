@@ -43,23 +43,29 @@ async def build(folder, turns, compactions=0, large_item=0):
 
 
 async def time_resume(folder):
+    """CPU seconds, and how many of them Python's garbage collector took."""
+    marks = []
     gc.collect()
+    gc.callbacks.append(lambda phase, info: marks.append(time.process_time()))
     began = time.process_time()
     async with open_in(folder, resume="t"):
-        return time.process_time() - began
+        seconds = time.process_time() - began
+        gc.callbacks.pop()
+    return seconds, sum(marks[1::2]) - sum(marks[::2])
 
 
 #: Each case's name, its shape, and the case that it is compared with.
 CASES = [
     ("1,000 turns", {"turns": 1000}, 0),
     ("10,000 turns", {"turns": 10_000}, 0),
+    ("20,000 turns", {"turns": 20_000}, 1),
     ("1,000 turns, 100 compactions", {"turns": 1000, "compactions": 100}, 0),
-    ("10,000 turns, 1,000 compactions", {"turns": 10_000, "compactions": 1000}, 2),
+    ("10,000 turns, 1,000 compactions", {"turns": 10_000, "compactions": 1000}, 1),
     ("1,000 turns, 8 MiB item", {"turns": 1000, "large_item": 8 * MIB}, 0),
     (
         "1,000 turns, 8 MiB item, 500 compactions",
         {"turns": 1000, "large_item": 8 * MIB, "compactions": 500},
-        4,
+        5,
     ),
 ]
 
@@ -71,12 +77,13 @@ async def main(root):
     rounds = [[await time_resume(folder) for folder in folders] for _ in range(ROUNDS)]
     times = [min(column) for column in zip(*rounds, strict=True)]
 
-    print("| Thread | File | Resume (CPU) | Compared with | File | Resume |")
-    print("|---|---|---|---|---|---|")
-    for (name, _, base), size, seconds in zip(CASES, sizes, times, strict=True):
+    print("| Thread | File | Resume | Of that, collector | Compared with | File | Resume |")
+    print("|---|---|---|---|---|---|---|")
+    for (name, _, base), size, (seconds, collecting) in zip(CASES, sizes, times, strict=True):
         print(
-            f"| {name} | {size / MIB:.2f} MiB | {seconds * 1000:.0f} ms | {CASES[base][0]} "
-            f"| {size / sizes[base]:.2f}x | {seconds / times[base]:.2f}x |"
+            f"| {name} | {size / MIB:.2f} MiB | {seconds * 1000:.0f} ms "
+            f"| {collecting * 1000:.0f} ms | {CASES[base][0]} "
+            f"| {size / sizes[base]:.2f}x | {seconds / times[base][0]:.2f}x |"
         )
 
 
