@@ -81,7 +81,11 @@ class Child:
     def result(self):
         if not self._results.poll(PATIENCE):
             raise Broken("hang", f"worker {self.pid} did not finish")
-        value, error = self._results.recv()
+        try:
+            value, error = self._results.recv()
+        except EOFError:
+            self._process.join()
+            value, error = None, f"it ended with code {self._process.exitcode}, and no result"
         if error is not None:
             raise Broken("worker failed", error)
         return value
