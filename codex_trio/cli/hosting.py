@@ -7,16 +7,18 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import click
 import trio
 
 from .. import CodexError
-from ..testing import TraceWriter
 from .escaping import inert, one_line
 from .output import json_line, write_all
 from .status import killed_by
+
+if TYPE_CHECKING:
+    from ..testing import TraceWriter
 
 T = TypeVar("T")
 
@@ -86,11 +88,13 @@ async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
 
 
 @contextmanager
-def open_trace(path: Path | None) -> Iterator[TraceWriter | None]:
+def open_trace(path: Path | None) -> Iterator["TraceWriter | None"]:
     """The `trace=` option for `--trace`. A trace holds the whole conversation, so it is private."""
     if path is None:
         yield None
         return
+    from ..testing import TraceWriter
+
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     except OSError as error:

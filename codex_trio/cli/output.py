@@ -6,13 +6,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 import trio
-from rich.console import Console
 
 from .. import to_json
 from .escaping import inert, inert_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 #: How long a program that is being stopped waits for its last output to be read.
 PARTING_SECONDS = 2
@@ -41,8 +43,10 @@ class Sink(io.TextIOBase):
         return self._is_terminal
 
 
-def console_on(sink: Sink) -> Console:
+def console_on(sink: Sink) -> "Console":
     """A console that styles text, and neither interprets nor wraps it."""
+    from rich.console import Console
+
     file = cast(IO[str], sink)
     return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
