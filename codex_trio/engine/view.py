@@ -45,6 +45,7 @@ class StoredThread:
     usage: Usage
     memory_mode: MemoryMode
     forked_from_id: str | None
+    created_at_ms: int
 
     @classmethod
     def of(cls, state: ThreadState, turns: tuple[Turn, ...]) -> Self:
@@ -58,6 +59,7 @@ class StoredThread:
             state.usage,
             state.memory_mode,
             state.created.forked_from_id,
+            state.created.created_at_ms,
         )
 
 
@@ -75,6 +77,14 @@ class ThreadView:
     @property
     def metadata(self) -> JsonObject:
         return self._session.state.created.metadata
+
+    @property
+    def created_at_ms(self) -> int:
+        return self._session.state.created.created_at_ms
+
+    @property
+    def forked_from_id(self) -> str | None:
+        return self._session.state.created.forked_from_id
 
     @property
     def status(self) -> AgentStatus:
