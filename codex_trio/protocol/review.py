@@ -7,6 +7,9 @@ from attrs import frozen
 
 from .tagged import JsonObject, Tagged
 
+#: What stands for the output of a review that was stopped, or failed.
+NO_RESULT = "The review ended with no result."
+
 
 class ReviewTarget(Tagged):
     __slots__ = ()

@@ -1,5 +1,7 @@
 """How accepted input appears to the model, and to people."""
 
+import html
+
 from ..protocol.inputs import (
     Audio,
     Content,
@@ -13,7 +15,7 @@ from ..protocol.inputs import (
     UserInput,
 )
 from ..protocol.items import InputAudio, InputImage, InputText, Message, Part
-from ..protocol.review import ReviewOutput
+from ..protocol.review import NO_RESULT, ReviewOutput
 from ..protocol.turns import MailItem, TurnItem, UserMessageItem
 
 
@@ -32,10 +34,11 @@ def render(input_id: str, given: Input) -> tuple[Message | None, TurnItem | None
 
 def render_review(output: ReviewOutput | None) -> tuple[Message, Message]:
     """What history gains when a review ends: the user's action, and the answer (REVIEW-7)."""
-    action = "The user asked for a review of the code. Another model did it, and answers next."
-    answer = "The review ended with no result." if output is None else str(output)
+    action = "The user asked for a review of the code. Another model did it, and reported:"
+    answer = NO_RESULT if output is None else str(output)
+    report = f"<results>\n{html.escape(answer, quote=False)}\n</results>"
     return (
-        Message.of("user", f"<user_action>\n{action}\n</user_action>"),
+        Message.of("user", f"<user_action>\n{action}\n{report}\n</user_action>"),
         Message.of("assistant", answer),
     )
 
