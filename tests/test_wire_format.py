@@ -76,6 +76,8 @@ EVENT_TAGS = {
     events.StreamError: "stream_error",
     events.Warning: "warning",
     events.GuardianWarning: "guardian_warning",
+    events.HookStarted: "hook_started",
+    events.HookCompleted: "hook_completed",
     events.ItemStarted: "item_started",
     events.ItemCompleted: "item_completed",
     events.UserMessage: "user_message",

@@ -409,6 +409,45 @@ class ViewImageToolCall(EventMsg):
     path: str
 
 
+# Command hooks
+
+HookStatus: TypeAlias = Literal["running", "completed", "failed", "blocked", "stopped"]
+
+
+@frozen
+class HookEntry:
+    kind: Literal["warning", "stop", "feedback", "context", "error"]
+    text: str
+
+
+@frozen(kw_only=True)
+class HookRun:
+    """One run of a command hook. Its times are in seconds since the Unix epoch."""
+
+    id: str
+    event_name: str
+    execution_mode: Literal["sync", "async"]
+    source_path: str
+    status: HookStatus
+    started_at: int
+    status_message: str | None = None
+    completed_at: int | None = None
+    duration_ms: int | None = None
+    entries: tuple[HookEntry, ...] = ()
+
+
+@frozen
+class HookStarted(EventMsg):
+    run: HookRun
+    turn_id: str | None = None
+
+
+@frozen
+class HookCompleted(EventMsg):
+    run: HookRun
+    turn_id: str | None = None
+
+
 # Compaction, review, guardian and realtime
 
 
@@ -451,6 +490,7 @@ class GuardianWarning(EventMsg):
 @frozen
 class RealtimeConversationStarted(EventMsg):
     realtime_session_id: str | None = None
+    version: str = "v2"
 
 
 @frozen

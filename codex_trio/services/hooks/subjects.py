@@ -1,0 +1,61 @@
+"""Tool calls, under the names and in the shapes that Codex's hooks expect."""
+
+from typing import Any
+
+import msgspec
+from attrs import frozen
+
+from ...ports import ToolContext
+from ...protocol import events
+from ...protocol.items import Call
+from ...protocol.tagged import Json, JsonObject
+
+#: The name that a hook is told, and the argument that it gets as `command`.
+_AS_COMMANDS = {
+    "exec_command": ("Bash", "cmd"),
+    "write_stdin": ("Bash", "chars"),
+    "apply_patch": ("apply_patch", "input"),
+}
+_ALIASES = {"apply_patch": ("Edit", "Write"), "spawn_agent": ("Agent",)}
+
+
+@frozen
+class Subject:
+    """`tool` is the tool's own name, which a matcher may use too."""
+
+    name: str
+    tool: str
+    input: Json
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, self.tool, *_ALIASES.get(self.name, ()))
+
+    @property
+    def fields(self) -> JsonObject:
+        return {"tool_name": self.name, "tool_input": self.input}
+
+
+def subject_of_call(call: Call) -> Subject:
+    try:
+        arguments = msgspec.json.decode(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        arguments = call.arguments
+    if call.name not in _AS_COMMANDS:
+        return Subject(call.name, call.name, arguments)
+    name, key = _AS_COMMANDS[call.name]
+    command = (arguments.get(key) or "") if isinstance(arguments, dict) else call.arguments
+    return Subject(name, call.name, {"command": command})
+
+
+def subject_of_request(request: events.ApprovalRequest, context: ToolContext[Any]) -> Subject:
+    if isinstance(request, events.ToolApprovalRequest):
+        return Subject(request.tool, request.tool, request.arguments)
+    if isinstance(request, events.ExecApprovalRequest):
+        given = {"command": request.command[-1], "description": request.reason}
+        return Subject(
+            "Bash", "exec_command", given | {"argv": request.command, "cwd": request.cwd}
+        )
+    calls = (item for item in reversed(context.thread.history) if isinstance(item, Call))
+    call = next(call for call in calls if call.call_id == context.call_id)
+    return Subject("apply_patch", "apply_patch", subject_of_call(call).input)
