@@ -3,63 +3,100 @@
 import math
 import os
 import shutil
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..policy import command_environment
 from ..ports import ThreadContext
 from ..processes import CappedOutput, Command, Reapers, run_command
+from ..protocol import events
 from ..protocol.errors import ReviewFailed
 from ..protocol.review import BaseBranch, Commit, ReviewTarget
 
 MAX_DIFF_BYTES = 200_000
 MAX_NEW_FILES = 50
+MAX_NAMES_BYTES = 50_000
 
-_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
-_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty")
+_SETTINGS = (
+    "core.fsmonitor=false",
+    f"core.hooksPath={os.devnull}",
+    "log.showSignature=false",
+    "diff.autoRefreshIndex=false",  # It would write the index.
+    "safe.bareRepository=explicit",  # A command could have planted one, outside any `.git`.
+    "core.safecrlf=false",  # Its warnings would pass for a change.
+    "core.quotePath=false",
+)
+# With no protocol, a partial clone cannot fetch what it lacks.
+_ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0", "NOTHING": ""}
+_PLAIN = (
+    *("--no-ext-diff", "--no-textconv", "--no-color"),
+    *("--ignore-submodules=dirty", "--submodule=short"),
+)
 
 
-async def describe_change(target: ReviewTarget, thread: ThreadContext) -> str:
+async def describe_change(
+    target: ReviewTarget, thread: ThreadContext, unreadable: Sequence[str | os.PathLike[str]]
+) -> str:
     """The reviewer's prompt, or `ReviewFailed`."""
     git = await _Git.open(thread)
+    hidden = await thread.run_blocking(
+        partial(_exclusions, unreadable, thread.settings.cwd, git.folder)
+    )
+    new: list[str] = []
     match target:
         case Commit():
             commit = await git.commit(target.sha, "commit")
-            subject = f"commit {commit}"
-            diff = await git("show", *_PLAIN, "-m", "--first-parent", commit, "--")
+            subject, comparison = f"commit {commit}", ["show", "-m", "--first-parent", commit]
         case BaseBranch():
             tip = await git.commit(target.branch, "branch")
-            base = await git.line(
-                "merge-base", "HEAD", tip, problem="HEAD shares no history with it"
-            )
+            problem = f"HEAD shares no history with {target.branch!r}"
+            base = await git.line("merge-base", "HEAD", tip, problem=problem)
             subject = f"the changes since commit {base}, where this work left its base branch"
-            diff = await git("diff", *_PLAIN, base, "--")
+            comparison = ["diff", base]
         case _:
-            subject, diff = "the uncommitted changes", await _uncommitted(git)
-    if not diff.strip():
+            subject, comparison = "the uncommitted changes", ["diff", await git.head()]
+            listing = await git("ls-files", "-z", "--others", "--exclude-standard", "--", *hidden)
+            *new, _ = listing.text().split("\0")
+
+    changes = await git(*comparison, *_PLAIN, "--", *hidden)
+    diff = changes.text(MAX_DIFF_BYTES)
+    additions, unseen = await _added(git, new, MAX_DIFF_BYTES - changes.size)
+    if not (diff.strip() or new):
         raise ReviewFailed(f"there is nothing to review in {subject}")
-    return f"Review {subject}, in the repository at {git.folder}. The rest is the diff.\n\n{diff}"
+    prompt = f"Review {subject}, in the repository at {git.folder}."
+    if unseen or changes.size > MAX_DIFF_BYTES:
+        names = await git(*comparison, *_PLAIN, "--format=", "--name-only", "--", *hidden)
+        names.append("".join(f"{name}\n" for name in new).encode())
+        prompt += " The diff is cut short, so read the rest yourself. The files that changed:\n\n"
+        prompt += names.text(MAX_NAMES_BYTES)
+        thread.emit(events.Warning("The reviewer is shown only part of this change's diff."))
+    return f"{prompt}\nThe rest is the diff.\n\n{diff}{additions}"
 
 
-async def _uncommitted(git: "_Git") -> str:
-    try:
-        base = await git.commit("HEAD", "commit")
-    except ReviewFailed:  # Nothing is committed yet.
-        base = await git.line("hash-object", "-t", "tree", os.devnull, problem="git failed")
-    diffs = [await git("diff", *_PLAIN, base, "--")]
-    *new, _ = (await git("ls-files", "-z", "--others", "--exclude-standard")).split("\0")
-    for number, name in enumerate(new):
-        if number >= MAX_NEW_FILES or sum(map(len, diffs)) > MAX_DIFF_BYTES:
-            diffs.append(f"\nMore new files, not shown: {new[number:][:1000]}\n")
-            break
-        diffs.append((await git.run("diff", *_PLAIN, "--no-index", "--", os.devnull, name))[1])
-    return "".join(diffs)
+async def _added(git: "_Git", names: list[str], room: int) -> tuple[str, int]:
+    """The diffs of the new files that fit in `room` bytes, and the number of the others."""
+    diffs = []
+    for name in names[:MAX_NEW_FILES]:
+        path = "./-" if name == "-" else name  # Alone, it would mean stdin.
+        _, diff = await git.run("diff", *_PLAIN, "--no-index", "--", os.devnull, path)
+        if diff.size <= room and (text := diff.text()).startswith("diff --git "):
+            diffs.append(text)
+            room -= diff.size
+    return "".join(diffs), len(names) - len(diffs)
+
+
+def _exclusions(paths: Sequence[str | os.PathLike[str]], cwd: str, top: str) -> list[str]:
+    """As pathspecs. This reads the disk."""
+    real = (Path(os.path.realpath(Path(cwd, Path(path).expanduser()))) for path in paths)
+    return [f":(exclude,literal){p.relative_to(top)}" for p in real if Path(top) in p.parents]
 
 
 @frozen
 class _Git:
-    program: str
+    argv: tuple[str, ...]
     folder: str
     env: dict[str, str]
     reapers: Reapers
@@ -68,32 +105,47 @@ class _Git:
     async def open(cls, thread: ThreadContext) -> "_Git":
         env, cwd = command_environment(os.environ, {}, thread.id), thread.settings.cwd
         trusted = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
-        if (
-            program := await thread.run_blocking(partial(shutil.which, "git", path=trusted))
-        ) is None:
+        program = await thread.run_blocking(partial(shutil.which, "git", path=trusted))
+        if program is None:
             raise ReviewFailed("git is not installed")
-        git = cls(program, cwd, env, await Reapers.of(thread.resources))
+        argv = (program, *(word for setting in _SETTINGS for word in ("-c", setting)))
+        git = cls(argv, cwd, env | _ENVIRONMENT, await Reapers.of(thread.resources))
         top = await git.line("rev-parse", "--show-toplevel", problem=f"cannot review {cwd}")
-        return cls(program, top, env, git.reapers)
 
-    async def run(self, *arguments: str) -> tuple[int | None, str]:
+        # No option turns filters off, and one may run a script that the change has rewritten.
+        _, keys = await git.run("config", "-z", "--name-only", "--get-regexp", r"^filter\.")
+        if "\ufffd" in (filters := keys.text()):
+            raise ReviewFailed("git has a filter whose name is not UTF-8")
+        # Unlike `-c`, this takes a key with `=` in it.
+        blanks = (f"--config-env={key}=NOTHING" for key in filters.split("\0")[:-1])
+        return evolve(git, argv=(*argv, *blanks), folder=top)
+
+    async def run(self, *arguments: str) -> tuple[int | None, CappedOutput]:
         output = CappedOutput()
         try:
-            command = Command((self.program, *_OPTIONS, *arguments), self.folder, self.env)
+            command = Command((*self.argv, *arguments), self.folder, self.env)
             outcome = await run_command(self.reapers, command, output.append, timeout=math.inf)
         except (OSError, ValueError) as error:
             raise ReviewFailed(f"git cannot be run: {error}") from None
-        return outcome.exit_code, output.text(MAX_DIFF_BYTES)
+        return outcome.exit_code, output
 
-    async def __call__(self, *arguments: str, problem: str = "git failed") -> str:
-        code, text = await self.run(*arguments)
+    async def __call__(self, *arguments: str, problem: str = "git failed") -> CappedOutput:
+        code, output = await self.run(*arguments)
         if code != 0:
-            raise ReviewFailed(f"{problem}: {text.strip()[-500:]}".rstrip(": "))
-        return text
+            raise ReviewFailed(f"{problem}: {output.text(500).strip()}".rstrip(": "))
+        return output
 
     async def line(self, *arguments: str, problem: str) -> str:
         """Any warning comes before the answer."""
-        return (await self(*arguments, problem=problem)).removesuffix("\n").rpartition("\n")[2]
+        output = await self(*arguments, problem=problem)
+        return output.text().removesuffix("\n").rpartition("\n")[2]
+
+    async def head(self) -> str:
+        """Where nothing is committed yet, the empty tree."""
+        try:
+            return await self.commit("HEAD", "commit")
+        except ReviewFailed:
+            return await self.line("hash-object", "-t", "tree", os.devnull, problem="git failed")
 
     async def commit(self, name: str, kind: str) -> str:
         """The hash that `name` stands for. Only hashes go on to other commands."""

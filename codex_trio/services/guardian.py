@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from ..ports import Errand, Extension, Model, RunningService, Stage, ThreadContext, ToolContext
 from ..protocol import events, ops
 from ..protocol.answers import Approve, Decision, Deny, TimedOut
-from ..protocol.codec import to_data
+from ..protocol.codec import to_json
 from ..protocol.errors import CodexError, InvalidRequest
 from ..protocol.items import (
     CustomToolCall,
@@ -178,12 +178,18 @@ class _Docket:
 
 def _action(request: events.ApprovalRequest) -> JsonObject:
     """What would be done. The reason is left out, so that a retry is the same action."""
-    data = to_data(evolve(request, id="", call_id="", turn_id=""))
+    data = json.loads(to_json(request))  # As a client would send it back.
     kind = {"exec_approval_request": "command", "apply_patch_approval_request": "apply_patch"}
     data["type"] = kind.get(request.tag, "tool_call")
-    return {
-        key: data[key] for key in data if key not in ("reason", "proposed_execpolicy_amendment")
-    }
+    aside = (
+        "approval_id",
+        "call_id",
+        "turn_id",
+        "agent",
+        "reason",
+        "proposed_execpolicy_amendment",
+    )
+    return {key: data[key] for key in data if key not in aside}
 
 
 def _transcript(history: Sequence[ResponseItem]) -> list[JsonObject]:

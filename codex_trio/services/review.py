@@ -1,9 +1,11 @@
 """What a reviewer is asked, for each kind of target."""
 
+import os
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ..ports import Errand, Model, ThreadContext
 from ..protocol.errors import ReviewFailed
@@ -29,15 +31,24 @@ Answer with one JSON object, and nothing else:
 
 @frozen
 class GitReviewer:
-    """Shows the reviewer the diff of its target. `model` defaults to the thread's."""
+    """Shows the reviewer the diff of its target. `model` defaults to the thread's.
+
+    The paths in `unreadable` are left out of the diff; relative ones start from `cwd`.
+    """
 
     model: Model | str | None = None
     instructions: str = INSTRUCTIONS
+    unreadable: Sequence[str | os.PathLike[str]] = field(default=())
+
+    @unreadable.validator
+    def _check(self, _: object, paths: object) -> None:
+        if isinstance(paths, str):
+            raise TypeError("unreadable takes a list of paths, not a string")
 
     async def prepare(self, target: ReviewTarget, thread: ThreadContext) -> Errand:
         if not isinstance(target, Custom):
             git = await thread.run_blocking(partial(import_module, f"{__package__}.git"))
-            prompt = await git.describe_change(target, thread)
+            prompt = await git.describe_change(target, thread, self.unreadable)
         elif not (prompt := target.instructions.strip()):
             raise ReviewFailed("the instructions for the review are blank")
         return Errand(

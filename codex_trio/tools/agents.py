@@ -9,7 +9,7 @@ from attrs import evolve
 from msgspec import Meta
 
 from ..ports import Extension, ThreadContext, Tool, ToolContext
-from ..protocol.errors import AgentLimitReached, InvalidRequest, StoreError, ToolError
+from ..protocol.errors import CodexError, ToolError
 from ..protocol.items import Message, ResponseItem
 from ..protocol.tagged import Json
 from ..protocol.turns import AgentStatus
@@ -33,7 +33,7 @@ def agent_tools() -> list[Tool]:
 def _telling_the_model() -> Iterator[None]:
     try:
         yield
-    except (AgentLimitReached, InvalidRequest, StoreError) as error:
+    except CodexError as error:
         raise ToolError(f"That failed: {error}.") from error
 
 
