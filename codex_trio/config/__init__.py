@@ -7,9 +7,11 @@ from .projects import Projects
 from .prompts import CODING_INSTRUCTIONS
 from .situation import EnvironmentContext, PermissionsContext
 from .skills import Skills
+from .stored import STORED_OPTIONS
 
 __all__ = [
     "CODING_INSTRUCTIONS",
+    "STORED_OPTIONS",
     "AgentsMd",
     "Config",
     "EnvironmentContext",

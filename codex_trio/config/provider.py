@@ -13,8 +13,13 @@ _LOCAL_URLS = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localh
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 
 
+def provider_of(keys: Table) -> str:
+    name: str = keys.get("model_provider", Name, "openai")
+    return name
+
+
 def model_of(keys: Table) -> Responses | ChatCompletions:
-    name = keys.get("model_provider", Name, "openai")
+    name = provider_of(keys)
     providers = keys.table("model_providers")
     if name not in (known := dict.fromkeys(["openai", *_LOCAL_URLS, *providers.data])):
         raise keys.error("model_provider", f"{name!r} is not one of {', '.join(known)}")

@@ -1,0 +1,129 @@
+"""Tool calls as items. One starts with its request or its work, whichever comes first."""
+
+import codecs
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from attrs import define, field
+
+from .. import events, turns
+from .wire import Json
+
+#: Takes a method, the id of a turn, and the other params.
+Notify: TypeAlias = Callable[[str, str, Json], None]
+
+_Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+def command_line(argv: Sequence[str], cwd: str) -> Json:
+    script = argv[-1]
+    actions = [{"type": "unknown", "command": script}]
+    return {"command": shlex.join(argv), "cwd": cwd, "commandActions": actions}
+
+
+@define
+class _Open:
+    item: Json
+    turn_id: str
+    #: Its work has begun, and will report its own end, perhaps after the call and the turn.
+    is_working: bool = False
+    is_refused: bool = False
+    output: codecs.IncrementalDecoder = field(factory=lambda: _Decoder("replace"))
+
+
+class Calls:
+    def __init__(self, notify: Notify) -> None:
+        self._notify = notify
+        self._open: dict[str, _Open] = {}
+
+    def take(self, turn_id: str, msg: events.EventMsg) -> None:
+        match msg:
+            case events.ExecApprovalRequest():
+                self._start(turn_id, _command(msg, "agent"))
+            case events.ExecCommandBegin():
+                source = "userShell" if msg.source == "user_shell" else "agent"
+                self._start(turn_id, _command(msg, source)).is_working = True
+            case events.ExecCommandOutputDelta() if call := self._open.get(msg.call_id):
+                if text := call.output.decode(msg.chunk):
+                    self._about(call, "item/commandExecution/outputDelta", delta=text)
+            case events.TerminalInteraction() if call := self._open.get(msg.call_id):
+                method = "item/commandExecution/terminalInteraction"
+                self._about(call, method, processId=msg.process_id, stdin=msg.stdin)
+            case events.ExecCommandEnd():
+                self._complete(
+                    msg.call_id,
+                    status=msg.status,
+                    processId=msg.process_id,
+                    aggregatedOutput=msg.aggregated_output,
+                    exitCode=msg.exit_code,
+                    durationMs=round(msg.duration * 1000),
+                )
+            case events.ApplyPatchApprovalRequest():
+                self._start(turn_id, _file_change(msg.call_id, msg.changes))
+            case events.PatchApplyBegin():
+                self._start(turn_id, _file_change(msg.call_id, msg.changes)).is_working = True
+            case events.PatchApplyEnd():
+                self._complete(msg.call_id, status=msg.status)
+            case events.DynamicToolCallRequest():
+                item = _item("dynamicToolCall", msg.call_id, tool=msg.tool, arguments=msg.arguments)
+                self._start(turn_id, item)
+            case events.DynamicToolCallResponse() if call := self._open.get(msg.call_id):
+                call.item |= {"contentItems": msg.content_items, "success": msg.success}
+            case events.ViewImageToolCall():
+                self._start(turn_id, {"type": "imageView", "id": msg.call_id, "path": msg.path})
+                self._complete(msg.call_id)
+
+    def is_about_one(self, msg: events.EventMsg) -> bool:
+        if isinstance(msg, events.ItemCompleted):
+            return msg.item.id in self._open
+        return getattr(msg, "call_id", None) in self._open
+
+    def refused(self, call_id: str) -> None:
+        """The client said no. If that also ends the turn, the call is still shown as declined."""
+        if call := self._open.get(call_id):
+            call.is_refused = True
+
+    def ended(self, item: turns.ToolCallItem) -> None:
+        if (call := self._open.get(item.id)) is None or call.is_working:
+            return
+        if item.status != "aborted":
+            self._complete(item.id, status=item.status)
+        elif call.is_refused:
+            self._complete(item.id, status="declined")
+        else:
+            del self._open[item.id]
+
+    def _start(self, turn_id: str, item: Json) -> _Open:
+        if item["id"] not in self._open:
+            self._open[item["id"]] = _Open(item, turn_id)
+            self._notify("item/started", turn_id, {"item": item})
+        return self._open[item["id"]]
+
+    def _about(self, call: _Open, method: str, **params: object) -> None:
+        self._notify(method, call.turn_id, {"itemId": call.item["id"], **params})
+
+    def _complete(self, call_id: str, **outcome: object) -> None:
+        if call := self._open.pop(call_id, None):
+            self._notify("item/completed", call.turn_id, {"item": call.item | outcome})
+
+
+def _item(type: str, id: str, **members: object) -> Json:
+    return {"type": type, "id": id, "status": "inProgress", **members}
+
+
+def _command(msg: events.ExecApprovalRequest | events.ExecCommandBegin, source: str) -> Json:
+    line = command_line(msg.command, msg.cwd)
+    return _item("commandExecution", msg.call_id, source=source, **line)
+
+
+def _file_change(call_id: str, changes: Mapping[str, Mapping[str, Any]]) -> Json:
+    shown = [
+        {
+            "path": path,
+            "kind": {key: change[key] for key in ("type", "move_path") if key in change},
+            "diff": change.get("unified_diff", change.get("content")),
+        }
+        for path, change in changes.items()
+    ]
+    return _item("fileChange", call_id, changes=shown)
