@@ -448,6 +448,65 @@ class HookCompleted(EventMsg):
     turn_id: str | None = None
 
 
+# MCP
+
+
+@frozen
+class McpInvocation:
+    """`tool` is the server's own name for it."""
+
+    server: str
+    tool: str
+    arguments: JsonObject
+
+
+@frozen
+class McpToolCallBegin(EventMsg):
+    call_id: str
+    turn_id: str
+    invocation: McpInvocation
+
+
+@frozen
+class McpToolCallEnd(EventMsg):
+    """`result` is `{"Ok": the server's result}`, which may have `isError`, or `{"Err": why}`."""
+
+    call_id: str
+    turn_id: str
+    invocation: McpInvocation
+    duration: float
+    result: JsonObject
+
+
+@frozen
+class McpStatus:
+    state: Literal["starting", "ready", "failed", "cancelled"]
+    error: str | None = None
+
+
+@frozen
+class McpStartupUpdate(EventMsg):
+    """Also sent when a server that was ready is lost, and when it is started again."""
+
+    server: str
+    status: McpStatus
+
+
+@frozen
+class McpFailure:
+    server: str
+    error: str
+
+
+@frozen
+class McpStartupComplete(EventMsg):
+    """No server is starting any more."""
+
+    ready: tuple[str, ...]
+    failed: tuple[McpFailure, ...]
+    cancelled: tuple[str, ...]
+
+
 # Compaction, review, guardian and realtime
 
 
