@@ -5,10 +5,21 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from codex_trio import Text, TurnInputRequest, events, inputs, items, open_thread, ops, tool
+from codex_trio import (
+    Text,
+    TurnFailed,
+    TurnInputRequest,
+    events,
+    inputs,
+    items,
+    open_thread,
+    ops,
+    tool,
+)
 from codex_trio.protocol import trace
-from codex_trio.testing import ScriptedModel, call, pause, say
+from codex_trio.testing import ScriptedModel, call, error, pause, say
 
+from ..children.support import WAIT, Cast, spawn
 from .support import Trace, begin, expect, mail
 from .test_services import FakeService
 
@@ -149,6 +160,67 @@ async def test_a_turn_has_a_span_that_outlives_its_dispatch(otel):
     assert turn.parent.span_id == otel["op.dispatch.turn_input"].context.span_id
     assert otel["execute_tool look"].parent.span_id == turn.context.span_id
     assert otel["query"].parent.span_id == otel["execute_tool look"].context.span_id
+
+
+async def test_one_trace_runs_from_the_caller_to_a_sub_agent(otel):
+    model = Cast(root=[spawn("scout"), WAIT])
+    async with open_thread(tracer_provider=otel.provider, **model.options()) as thread:
+        with otel.span("request"):
+            await thread.run("Go")
+        [scout] = thread.agents
+    by_id = {span.context.span_id: span for span in otel.finished}
+    [span] = [
+        span
+        for span in otel.finished
+        if span.name == "chat scripted"
+        and span.attributes["gen_ai.conversation.id"] == scout.thread_id
+    ]
+    chain = [span]
+    while chain[-1].parent is not None:
+        chain.append(by_id[chain[-1].parent.span_id])
+    assert [(span.name, span.attributes.get("gen_ai.agent.name")) for span in chain[::-1]] == [
+        ("request", None),
+        ("op.dispatch.turn_input", None),
+        ("session_task.turn", "/root"),
+        ("execute_tool spawn_agent", None),
+        ("op.dispatch.inter_agent_communication", None),
+        ("session_task.turn", "/root/scout"),
+        ("chat scripted", None),
+    ]
+
+
+async def test_spans_have_genai_attributes_and_none_of_the_text(otel):
+    @tool
+    async def look(query: str) -> None:
+        raise ValueError(query)
+
+    script = [say("A secret"), call("look", query="secret")], error("a secret")
+    async with otel.open_thread(*script, tools=[look], instructions="secret") as thread:
+        with pytest.raises(TurnFailed):
+            await thread.run("My secret")
+    answered, failed = [span for span in otel.finished if span.name == "chat scripted"]
+    assert dict(answered.attributes) == {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "scripted",
+        "gen_ai.conversation.id": thread.id,
+        "gen_ai.usage.input_tokens": 10,
+        "gen_ai.usage.output_tokens": 5,
+    }
+    assert failed.attributes["error.type"] == "ModelError"
+    assert dict(otel["execute_tool look"].attributes) == {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "look",
+        "gen_ai.tool.call.id": "call_1_1",
+        "error.type": "ValueError",
+    }
+    assert otel["session_task.turn"].attributes["gen_ai.operation.name"] == "invoke_agent"
+    assert not [span.name for span in otel.finished if "secret" in span.to_json()]
+
+
+async def test_a_reviewer_is_in_its_reviews_trace(otel):
+    async with otel.open_thread(say("Fine.")) as thread:
+        await thread.wait((await thread.review("Look.")).turn_id)
+    assert otel["chat scripted"].context.trace_id == otel["session_task.review"].context.trace_id
 
 
 async def test_a_compaction_has_a_span_of_its_own(otel):
