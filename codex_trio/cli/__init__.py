@@ -10,7 +10,9 @@ from .status import killed_by
 #: Each is a module of `commands` that defines a click command of the same name.
 COMMANDS = [
     "run",
+    "review",
     "threads",
+    "app-server",
     "demo",
     "check",
     "replay",
@@ -26,8 +28,9 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f".commands.{cmd_name}", __name__)
-        command: click.Command = getattr(module, cmd_name)
+        name = cmd_name.replace("-", "_")
+        module = importlib.import_module(f".commands.{name}", __name__)
+        command: click.Command = getattr(module, name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -39,8 +42,12 @@ class _Program(click.Group):
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="codex-trio")
-def main() -> None:
+@click.option("-c", "--config", multiple=True, hidden=True)  # Where Codex's SDK puts it.
+@click.pass_context
+def main(context: click.Context, config: tuple[str, ...]) -> None:
     """Run agent turns that can be steered, stopped and resumed.
 
     `codex-trio demo` shows how, and needs no API key.
     """
+    if config and context.invoked_subcommand != "app-server":
+        raise click.UsageError("give --config after the command")

@@ -7,35 +7,24 @@ from typing import Any, cast
 from attrs import field, frozen
 
 from .. import Config, Settings, ThreadOptions, load_config
-
-#: The options that a thread stores, with the configuration keys that set each.
-_STORED = {
-    "model": {"model"},
-    "sandbox": {"sandbox_mode", "sandbox_workspace_write", "default_permissions"},
-    "approval_policy": {"approval_policy"},
-    "instructions": {"instructions", "model_instructions_file"},
-    "effort": {"model_reasoning_effort"},
-    "summary": {"model_reasoning_summary"},
-    "service_tier": {"service_tier"},
-    "context_window": {"model_context_window"},
-    "auto_compact_tokens": {"model_auto_compact_token_limit"},
-}
+from ..config import STORED_OPTIONS
 
 
 @frozen(kw_only=True)
 class Choices:
     model: str | None
     base_url: str | None
-    sandbox: str | None
-    ask_for_approval: str | None
+    sandbox: str | None = None
+    ask_for_approval: str | None = None
     cd: Path | None
     profile: str | None
     config: tuple[str, ...] = field(repr=False)
     store: str | None = field(repr=False)
-    resume: str | None
-    last: bool
-    recover: bool | None
+    resume: str | None = None
+    last: bool = False
+    recover: bool | None = None
     trace: Path | None
+    is_for_review: bool = False
 
     @property
     def is_resuming(self) -> bool:
@@ -52,7 +41,8 @@ class Choices:
     def over_stored(self, config: Config) -> ThreadOptions:
         """The options that beat a resumed thread's own. A profile stands for all of them."""
         names = {"cwd"} if self.cd else set()
-        names |= {name for name, keys in _STORED.items() if self.profile or keys & self._keys()}
+        given = self._keys()
+        names |= {name for name, keys in STORED_OPTIONS.items() if self.profile or keys & given}
         options: dict[str, Any] = dict(config.options)
         return cast(ThreadOptions, {name: options[name] for name in names & options.keys()})
 
@@ -75,6 +65,7 @@ class Choices:
     def _overrides(self) -> list[str]:
         named = {
             "model": self.model,
+            "review_model": self.model if self.is_for_review else None,
             "sandbox_mode": self.sandbox,
             "approval_policy": self.ask_for_approval,
             "openai_base_url": self.base_url,

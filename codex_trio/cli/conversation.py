@@ -14,7 +14,7 @@ from .choices import Choices
 from .display import Page
 from .hosting import open_trace
 from .status import COMPLETED, FAILED
-from .storage import Store, name_of, store_at
+from .storage import Store, name_of, newest_threads, store_at
 
 
 @frozen
@@ -77,7 +77,7 @@ async def _find(store: Store, choices: Choices) -> StoredThread:
     """The thread's folder decides which project's configuration applies, so it is read first."""
     async with open_engine(store=store) as engine:
         if (id := choices.resume) is None:
-            if not (newest := (await engine.list_threads(limit=1)).threads):
+            if not (newest := await newest_threads(engine, 1)):
                 problem = f"there are no threads in {name_of(store)}"
                 raise click.ClickException(f"{problem}; leave out --last")
             id = newest[0].id
@@ -94,4 +94,4 @@ async def _find(store: Store, choices: Choices) -> StoredThread:
 
 def _failed_at_once(turn: turns.Turn) -> bool:
     only_input = all(isinstance(item, turns.UserMessageItem) for item in turn.items)
-    return turn.status == "failed" and only_input
+    return turn.status == "failed" and (only_input or turn.kind == "review")

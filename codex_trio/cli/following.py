@@ -7,7 +7,7 @@ from functools import partial
 
 import trio
 
-from .. import EventStream, RequestClosed, Thread, events
+from .. import EventStream, RequestClosed, Thread, events, turns
 from .display import Transcript
 from .hosting import first_of
 from .output import Output
@@ -55,7 +55,8 @@ class Follower:
 
     def _is_for_now(self, request: events.Request) -> bool:
         # To answer an unfinished turn's request would recover it. Once recovered, it asks again.
-        return self._transcript.has_begun(request.turn_id) and request in self._thread.requests
+        is_live = request.agent != turns.ROOT_PATH or self._transcript.has_begun(request.turn_id)
+        return is_live and request in self._thread.requests
 
     async def _answer(self, request: events.Request) -> None:
         answer = await self._dialogue.answer(request)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from .. import Abort, Approve, ApproveForSession, Deny, Settings, answers, events
+from .. import Abort, Approve, ApproveForSession, Deny, Settings, answers, events, turns
 from .display import Page
 from .display.diffs import patch_rows
 from .display.page import BAR, Row, counted, quoted
@@ -70,8 +70,8 @@ class Dialogue:
     def _command(self, request: events.ExecApprovalRequest) -> Question[answers.Answer]:
         """The model chooses the shell and the folder too, so they are shown."""
         *shell, script = request.command
-        title = f"The model wants to run, with {shlex.join(shell)} in {shlex.quote(request.cwd)}:"
-        self._show(title, quoted(script, "bold"), request.reason)
+        title = f"to run, with {shlex.join(shell)} in {shlex.quote(request.cwd)}:"
+        self._show(request, title, quoted(script, "bold"), request.reason)
         choices = dict(_approvals("this command"))
         prefix = request.proposed_execpolicy_amendment
         if prefix and len(words := shlex.join(prefix)) <= _SHORT:
@@ -90,18 +90,18 @@ class Dialogue:
         size = f"{counted(len(changes), 'file')}, {counted(len(rows), 'line')} above"
         if len(changes) > 1:  # So that a long diff cannot push a file's name out of sight.
             rows += [Row("In all:", "yellow"), *patch_rows(changes, cwd, limit=0)]
-        self._show("The model wants to apply this patch:", rows, request.reason)
+        self._show(request, "to apply this patch:", rows, request.reason)
         return _question(f"Apply it ({size})?", {**_approvals("these files"), **_REFUSALS})
 
     def _tool(self, request: events.ToolApprovalRequest) -> Question[answers.Answer]:
         arguments = json.dumps(request.arguments, ensure_ascii=False)
-        self._show(f"The model wants to call {request.tool}:", quoted(arguments, "bold"), None)
+        self._show(request, f"to call {request.tool}:", quoted(arguments, "bold"), None)
         return _question(f"Allow it{_size(arguments)}?", {**_approvals("this call"), **_REFUSALS})
 
     def _permissions(self, request: events.RequestPermissions) -> Question[answers.Answer]:
         wanted = request.permissions
         rows = [Row(line, "bold", f"  {BAR}") for line in _permission_lines(wanted)]
-        self._show("The model wants its sandbox widened, to:", rows, request.reason)
+        self._show(request, "its sandbox widened, to:", rows, request.reason)
         choices: Choices = {
             "yes": ("yes, for this turn", answers.PermissionGrant(wanted, "turn")),
             "session": ("yes, for this session", answers.PermissionGrant(wanted, "session")),
@@ -109,10 +109,13 @@ class Dialogue:
         }
         return _question(f"Grant {counted(len(rows), 'permission')}?", choices)
 
-    def _show(self, title: str, rows: Sequence[Row], reason: str | None) -> None:
+    def _show(
+        self, request: events.Request, wish: str, rows: Sequence[Row], reason: str | None
+    ) -> None:
         """What is to be approved comes last, so that no reason can push it out of sight."""
         why = [Row(f"Reason: {reason}", "dim")] if reason else []
-        self._shown = [*why, Row(title, "yellow"), *rows]
+        who = "model" if request.agent == turns.ROOT_PATH else f"sub-agent {request.agent}"
+        self._shown = [*why, Row(f"The {who} wants {wish}", "yellow"), *rows]
         self.repeat()
 
     async def _interview(self, questions: Sequence[events.Question]) -> answers.UserAnswers:

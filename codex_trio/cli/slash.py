@@ -1,16 +1,17 @@
 """The chat's own commands: `/name` and `!command`. Any other line is for the model."""
 
+import json
 import re
 from contextlib import suppress
 
 from attrs import evolve
 
-from .. import ConfigError, InvalidRequest, RollbackFailed, ops
+from .. import ConfigError, InvalidRequest, ReviewFailed, RollbackFailed, ops, review
 from ..tools import background_terminals
 from .conversation import Conversation
 from .display import Transcript
 from .display.diffs import diff_rows
-from .display.page import Row, counted
+from .display.page import Row, counted, quoted
 from .display.settings import approvals_of, sandbox_of
 from .display.transcript import context_use, token_use
 from .escaping import shortened
@@ -21,6 +22,9 @@ _HELP = {
     "/diff": "Show what the patches of the last turn changed.",
     "/ps": "List the background terminals.",
     "/stop": "End them all.",
+    "/review [WHAT]": "Review what is uncommitted, --base BRANCH, --commit SHA, or as you say.",
+    "/agents": "List the sub-agents.",
+    "/approve": "Allow one try of the action that the guardian last denied.",
     "/plan": "Switch Plan mode on or off.",
     "/status": "Show the settings and the token use.",
     "/reload": "Read the rules, AGENTS.md and skills again.",
@@ -73,8 +77,19 @@ class SlashCommands:
                 await self._reload()
             case ["/quit" | "/exit"]:
                 await thread.shutdown()
-            case ["/compact" | "/rollback" as name, *_] if thread.active_turn is not None:
+            case ["/compact" | "/rollback" | "/review" as name, *_] if (
+                thread.active_turn is not None
+            ):
                 raise InvalidRequest(f"{name} needs an idle thread; wait, or interrupt with Ctrl-C")
+            case ["/review", *_]:
+                with suppress(ReviewFailed):  # An `Error` event tells the user.
+                    await thread.review(_target(line.strip().removeprefix("/review")))
+            case ["/agents"] if thread.agents:
+                self._table({agent.path: agent.status.state for agent in thread.agents})
+            case ["/agents"]:
+                page.note("There are no sub-agents.")
+            case ["/approve"]:
+                await self._overrule()
             case ["/compact"] if not thread.history:
                 page.note("There is nothing to compact.")
             case ["/compact"]:
@@ -122,6 +137,14 @@ class SlashCommands:
             }
         )
 
+    async def _overrule(self) -> None:
+        if (denial := self._transcript.denial) is None:
+            raise InvalidRequest("the guardian has denied nothing that you could approve")
+        self._transcript.denial = None
+        await self._thread.perform(ops.ApproveGuardianDeniedAction(denial))
+        action = quoted(json.dumps(denial.action, ensure_ascii=False))
+        self._page.block([Row("If you ask it to, the model may now try this once:"), *action])
+
     async def _reload(self) -> None:
         with suppress(ConfigError):  # An `Error` event tells the user.
             await self._thread.perform(ops.ReloadUserConfig())
@@ -140,3 +163,16 @@ class SlashCommands:
         self._page.block(
             Row(text, margin=f"  {label:<{width}}  ") for label, text in entries.items()
         )
+
+
+def _target(text: str) -> review.ReviewTarget:
+    match text.split():
+        case [] | ["--uncommitted"]:
+            return review.UncommittedChanges()
+        case ["--base", branch]:
+            return review.BaseBranch(branch)
+        case ["--commit", sha]:
+            return review.Commit(sha)
+        case [first, *_] if first.startswith("--"):
+            raise InvalidRequest("use /review alone, or with --base BRANCH, --commit SHA or words")
+    return review.Custom(text.strip())

@@ -7,9 +7,12 @@ from typing import TypeAlias
 
 import click
 
+from .. import Engine, ThreadInfo
 from ..stores import FileStore, PostgresStore
 
 Store: TypeAlias = FileStore | PostgresStore
+
+_PAGE = 200
 
 # As a folder's name, a mistyped URL or libpq's `key=value` form would give its password away.
 _MEANT_FOR_A_DATABASE = re.compile(r"://|^postgres(ql)?:|password\s*=", re.IGNORECASE)
@@ -27,3 +30,14 @@ def store_at(location: str | None) -> Store:
 
 def name_of(store: Store) -> str:
     return repr(str(store.folder)) if isinstance(store, FileStore) else "the database"
+
+
+async def newest_threads(engine: Engine, count: int) -> list[ThreadInfo]:
+    """Up to `count` of them. Sub-agents are left out, since they come back only with a parent."""
+    found: list[ThreadInfo] = []
+    cursor = None
+    while True:
+        page = await engine.list_threads(cursor=cursor, limit=_PAGE)
+        found += (info for info in page.threads if "parent_thread_id" not in info.metadata)
+        if len(found) >= count or (cursor := page.cursor) is None:
+            return found[:count]

@@ -10,29 +10,23 @@ from .escaping import one_line, shortened
 from .output import Output, columns
 from .recovery import prompt_of
 from .status import COMPLETED
-from .storage import Store, name_of
+from .storage import Store, name_of, newest_threads
 
-_PAGE = 1000
 _MARGIN = 9
 
 
 async def list_threads(store: Store, limit: int, *, as_json: bool) -> int:
     output = Output()
     async with open_engine(store=store) as engine:
-        page = await engine.list_threads(limit=min(limit, _PAGE))
-        found = list(page.threads)
-        while page.cursor is not None and len(found) < limit:
-            rest = min(limit - len(found), _PAGE)
-            page = await engine.list_threads(cursor=page.cursor, limit=rest)
-            found += page.threads
-        rows = [await _summary(engine, info) for info in found]
+        found = await newest_threads(engine, limit + 1)
+        rows = [await _summary(engine, info) for info in found[:limit]]
     if as_json:
         output.write_json(rows)
     elif rows:
         output.write_lines(columns([("ID", "UPDATED", "TURNS", "STATE", ""), *map(_cells, rows)]))
     else:
         output.stderr.write(f"There are no threads in {name_of(store)}.\n")
-    if page.cursor is not None:
+    if len(found) > limit:
         output.stderr.write("There are more; raise --limit to see them.\n")
     await output.flush()
     return COMPLETED
@@ -108,6 +102,8 @@ def _parts(turn: turns.Turn) -> Iterator[tuple[str, str]]:
                 yield "call", f"{item.tool} {item.arguments} ({item.status.replace('_', ' ')})"
                 if item.output:
                     yield "output", _text_of(item.output)
+            case turns.ExitedReviewItem(output=found) if found:
+                yield "review", str(found)
             case turns.CompactionItem():
                 yield "compact", "History was replaced by a summary."
     for unseen in (*turn.pending, *turn.undelivered):

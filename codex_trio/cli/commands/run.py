@@ -3,37 +3,16 @@
 import io
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from . import store_option, trace_option
-
-
-def _not_blank(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    """An unset shell variable must not quietly select the default."""
-    if value is not None and not value.strip():
-        raise click.BadParameter("it is empty")
-    return value
+from . import configuration_options, store_option, trace_option
 
 
 @click.command()
 @click.argument("prompt", required=False)
-@click.option(
-    "-m",
-    "--model",
-    metavar="NAME",
-    callback=_not_blank,
-    help="The model, in place of the configured one.",
-)
-@click.option(
-    "--base-url",
-    metavar="URL",
-    callback=_not_blank,
-    help="A server with the Responses API, in place of the configured provider, $OPENAI_BASE_URL "
-    "or OpenAI.",
-)
+@configuration_options
 @click.option(
     "-s",
     "--sandbox",
@@ -45,23 +24,6 @@ def _not_blank(context: click.Context, option: click.Parameter, value: str | Non
     "--ask-for-approval",
     type=click.Choice(["untrusted", "on-request", "on-failure", "never"]),
     help="When to ask: for each action, to leave the sandbox, or never.",
-)
-@click.option(
-    "-C",
-    "--cd",
-    metavar="FOLDER",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The folder to work in.",
-)
-@click.option(
-    "-c",
-    "--config",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Override a key of config.toml. The value is TOML, or else a string.",
-)
-@click.option(
-    "-p", "--profile", metavar="NAME", callback=_not_blank, help="A profile of the configuration."
 )
 @click.option("--resume", metavar="ID", help="Continue a stored thread, in its working folder.")
 @click.option("--last", is_flag=True, help="Continue the most recently written thread.")

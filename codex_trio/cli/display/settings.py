@@ -18,10 +18,16 @@ def sandbox_of(settings: Settings) -> str:
 
 
 def approvals_of(settings: Settings) -> str:
-    if not isinstance(policy := settings.approval_policy, Granular):
-        return policy
+    policy = settings.approval_policy
+    is_guarded = settings.approvals_reviewer == "auto_review" and policy not in (
+        "untrusted",
+        "never",
+    )
+    by = ", answered by the guardian" if is_guarded else ""
+    if not isinstance(policy, Granular):
+        return f"{policy}{by}"
     asked = [kind for kind, is_asked in asdict(policy).items() if is_asked]
-    return f"granular ({', '.join(asked) or 'none'})"
+    return f"granular ({', '.join(asked) or 'none'}){by}"
 
 
 def safety(settings: Settings) -> str:

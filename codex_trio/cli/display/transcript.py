@@ -5,9 +5,12 @@ from ..escaping import inert, shortened
 from ..output import Sink
 from .diffs import patch_rows, short_path
 from .executions import Execution
+from .others import agent_rows, assessment_rows, review_rows
 from .page import Page, Row
 
 _APPLIED_LINES = 40
+#: The subject of a block that the lines of other threads share.
+_OTHERS = "other threads"
 _STEPS = {
     "completed": ("dim", "  ✓ "),
     "in_progress": ("bold cyan", "  → "),
@@ -26,6 +29,8 @@ class Transcript:
         self.diff = ""
         #: How full the model's context is, once a reply has said so.
         self.context_tokens: int | None = None
+        #: The last action that the guardian denied, which the user may overrule.
+        self.denial: events.GuardianAssessment | None = None
         self._cwd = cwd
         self._answers = answers
         self._running: dict[str, Execution] = {}
@@ -33,6 +38,7 @@ class Transcript:
         self._streamed: set[str] = set()
         self._began: set[str] = set()
         self._asked: set[str] = set()
+        self._is_review = False
         self._usage = Usage()
         self._window: int | None = None
 
@@ -41,11 +47,11 @@ class Transcript:
         match msg:
             case events.TurnStarted(turn_id, model_context_window=window):
                 self._began, self._streamed, self._asked = {turn_id}, set(), set()
-                self._usage, self._window = Usage(), window
+                self._usage, self._window, self._is_review = Usage(), window, False
             case events.AgentMessageContentDelta(item_id=item_id, delta=text):
                 self._streamed.add(item_id)
                 page.speak(item_id, text)
-            case events.ItemCompleted(item=item):
+            case events.ItemCompleted(item=item) if not self._is_review:  # It repeats the findings.
                 self._complete(item)
             case events.ExecCommandBegin(call_id):
                 self._began.add(call_id)
@@ -56,7 +62,7 @@ class Transcript:
                 self._running[call_id].typed(keys)
             case events.ExecCommandEnd(call_id):
                 self._running.pop(call_id).end(msg)
-            case events.Request(call_id=call_id):
+            case events.Request(call_id=call_id, agent=turns.ROOT_PATH):
                 self._asked.add(call_id)
             case events.PatchApplyEnd(call_id, success=True, changes=changes):
                 limit = 0 if call_id in self._asked else _APPLIED_LINES
@@ -78,7 +84,24 @@ class Transcript:
                 page.note("The history is now a summary.")
             case events.StreamError():
                 self._retry(msg)
-            case events.Warning(message):
+            case events.AgentEvent(msg=events.TokenCount(events.TokenUsageInfo(_, last))):
+                self._usage += last
+            case events.AgentEvent() if rows := list(agent_rows(msg, self._cwd)):
+                if page.subject == _OTHERS:
+                    page.add(rows)
+                else:
+                    page.block(rows, _OTHERS)
+            case events.EnteredReviewMode():
+                self._is_review = True
+                page.note("Reviewing…")
+            case events.ExitedReviewMode(found) if found:
+                page.block(review_rows(found, self._cwd))
+            case events.GuardianAssessment() if rows := list(assessment_rows(msg)):
+                page.block(rows)
+                if msg.status == "denied":
+                    self._asked.add(msg.target_item_id or "")
+                    self.denial = msg
+            case events.Warning(message) | events.GuardianWarning(message):
                 page.note(f"Warning: {message}", "yellow")
             case events.Error(message):
                 page.error(message)
