@@ -15,7 +15,7 @@ from ...protocol.inputs import UserInput
 from ...protocol.items import Call, Message, ToolOutput, text_of
 from .hook import SESSION_END_SECONDS, Hook, HookEvent
 from .runner import Runner, agent_type
-from .subjects import subject_of_call, subject_of_request
+from .subjects import Subject, subject_of_call, subject_of_request
 from .verdict import Verdict
 
 #: How often hooks can send one turn back to work.
@@ -31,6 +31,8 @@ class _State:
     start_verdicts: Sequence[Verdict] = ()
     turn_id: str = ""
     continuations: int = 0
+    #: The calls of the current step, by id.
+    calls: dict[str, Subject] = Factory(dict)
 
 
 class CommandHooks(Extension):
@@ -100,6 +102,7 @@ class CommandHooks(Extension):
             return
         state: _State = await thread.service(self)
         await state.has_started.wait()
+        state.calls.clear()
         if state.turn_id != turn_id:
             state.turn_id, state.continuations = turn_id, 0
         verdicts, state.start_verdicts = state.start_verdicts, ()
@@ -143,7 +146,8 @@ class CommandHooks(Extension):
         """Returns the reasons for any vetoes."""
         if not self.hooks:
             return ""
-        subject = subject_of_call(call)
+        state: _State = await context.service(self)
+        subject = state.calls[call.call_id] = subject_of_call(call)
         fields |= {"turn_id": context.turn_id, "tool_use_id": call.call_id, **subject.fields}
         verdicts = await self._run(context.thread, event, subject.names, **fields)
         await self._inform(context.thread, verdicts)
@@ -156,7 +160,12 @@ class CommandHooks(Extension):
     async def decide(
         self, request: events.ApprovalRequest, context: ToolContext[Any]
     ) -> Decision | None:
-        subject = subject_of_request(request, context)
+        if not self.hooks:
+            return None
+        state: _State = await context.service(self)
+        if (call := state.calls.get(context.call_id)) is None:  # The hooks were only just loaded.
+            return None
+        subject = subject_of_request(request, call)
         fields = {"turn_id": context.turn_id, **subject.fields}
         verdicts = await self._run(context.thread, "PermissionRequest", subject.names, **fields)
         if reasons := _vetoes(verdicts):

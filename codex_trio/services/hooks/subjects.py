@@ -1,11 +1,8 @@
 """Tool calls, under the names and in the shapes that Codex's hooks expect."""
 
-from typing import Any
-
 import msgspec
 from attrs import frozen
 
-from ...ports import ToolContext
 from ...protocol import events
 from ...protocol.items import Call
 from ...protocol.tagged import Json, JsonObject
@@ -48,7 +45,8 @@ def subject_of_call(call: Call) -> Subject:
     return Subject(name, call.name, {"command": command})
 
 
-def subject_of_request(request: events.ApprovalRequest, context: ToolContext[Any]) -> Subject:
+def subject_of_request(request: events.ApprovalRequest, call: Subject) -> Subject:
+    """A patch's request lacks its text, which comes from the `call` that asks."""
     if isinstance(request, events.ToolApprovalRequest):
         return Subject(request.tool, request.tool, request.arguments)
     if isinstance(request, events.ExecApprovalRequest):
@@ -56,6 +54,4 @@ def subject_of_request(request: events.ApprovalRequest, context: ToolContext[Any
         return Subject(
             "Bash", "exec_command", given | {"argv": request.command, "cwd": request.cwd}
         )
-    calls = (item for item in reversed(context.thread.history) if isinstance(item, Call))
-    call = next(call for call in calls if call.call_id == context.call_id)
-    return Subject("apply_patch", "apply_patch", subject_of_call(call).input)
+    return Subject("apply_patch", "apply_patch", call.input)
