@@ -93,6 +93,14 @@ class ReviewFailed(CodexError):
     """There is nothing to review: no repository, say, or no such branch."""
 
 
+class RealtimeFailed(CodexError):
+    """A realtime conversation could not start, or cannot go on. The thread can."""
+
+
+class McpUnavailable(CodexError):
+    """A `required` MCP server could not be started, so the turn fails."""
+
+
 class Fatal(CodexError):
     """The runtime itself failed while it handled the Op."""
 
