@@ -8,6 +8,8 @@ nav:
       - commands.md
       - coding-tools.md
       - permissions.md
+      - review.md
+      - agents.md
       - configuration.md
       - history.md
       - storage.md

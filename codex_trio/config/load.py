@@ -12,12 +12,20 @@ from ..engine.options import Limits, ThreadOptions
 from ..ports import Extension
 from ..protocol.errors import ConfigError
 from ..protocol.settings import ReasoningSummary
-from ..tools import RuleFiles, coding_tools
+from ..services.guardian import INSTRUCTIONS, Guardian
+from ..services.review import GitReviewer
+from ..tools import RuleFiles, agent_tools, coding_tools
 from ..tools.user_shell import LoginShell
 from .context import context_of
 from .files import read_text
 from .layers import Sources, Stack
-from .permissions import approval_policy_of, environment_of, sandbox_of, tools_switched_off
+from .permissions import (
+    approval_policy_of,
+    approvals_reviewer_of,
+    environment_of,
+    sandbox_of,
+    tools_switched_off,
+)
 from .prompts import CODING_INSTRUCTIONS
 from .provider import model_of
 from .reloading import Reloader
@@ -70,6 +78,7 @@ def load_config(
         allow_login_shell=reading.allow_login_shell,
         codex_home=home,
     )
+    tools += agent_tools() if reading.has_agents else []
     reloader = Reloader(reading.context, partial(_read_again, sources, rules))
     options = reading.options | ThreadOptions(
         tools=[tool for tool in tools if tool.spec.name not in reading.tools_off],
@@ -120,10 +129,16 @@ class _Reading:
             cwd=str(sources.cwd),
             sandbox=sandbox,
             approval_policy=approval_policy_of(keys, trust, required),
+            approvals_reviewer=approvals_reviewer_of(keys, required),
             requirements=required,
+            reviewer=GitReviewer(keys.get("review_model", Name), unreadable=[sources.home]),
         )
-        if problem := required.objection("approvals_reviewer", "user"):
-            raise ConfigError(f"approvals_reviewer: codex-trio asks the user, but {problem}")
+        if policy := required.guardian_policy:
+            added = (
+                f"Also deny whatever this policy of the user's organisation rules out:\n{policy}"
+            )
+            self.options["guardian"] = Guardian(instructions=f"{INSTRUCTIONS}\n\n{added}")
+        self.has_agents: bool = keys.table("features").get("multi_agent", bool, False)
         self.context = context_of(keys, sources, stack.projects)
         self.environment = environment_of(keys)
         self.allow_login_shell: bool = keys.get("allow_login_shell", bool, True)
@@ -136,17 +151,29 @@ class _Reading:
 def _tuning(keys: Table) -> ThreadOptions:
     """Only what is set, so that a thread's own defaults stand."""
     tier = keys.get("service_tier", Name)
-    output_tokens = keys.get("tool_output_token_limit", Positive)
     options: dict[str, Any] = {
         "effort": keys.get("model_reasoning_effort", Name),
         "summary": keys.get("model_reasoning_summary", ReasoningSummary),
         "service_tier": "priority" if tier == "fast" else tier,
         "context_window": keys.get("model_context_window", Positive),
         "auto_compact_tokens": keys.get("model_auto_compact_token_limit", Positive),
-        "limits": output_tokens and Limits(tool_output_tokens=output_tokens),
+        "limits": _limits(keys),
         "interrupt_marker": keys.table("agents").get("interrupt_message", bool),
     }
     return cast(ThreadOptions, {key: value for key, value in options.items() if value is not None})
+
+
+def _limits(keys: Table) -> Limits | None:
+    agents = keys.table("agents")
+    running = agents.get("max_concurrent_threads_per_session", Positive)
+    limits = {
+        "tool_output_tokens": keys.get("tool_output_token_limit", Positive),
+        "agents": agents.get("max_threads", Positive, running and max(running, Limits().agents)),
+        "running_agents": running,
+        "agent_depth": agents.get("max_depth", Positive),
+    }
+    chosen = {name: value for name, value in limits.items() if value is not None}
+    return Limits(**chosen) if chosen else None
 
 
 def _instructions(keys: Table, stack: Stack) -> str:

@@ -4,9 +4,9 @@ from typing import Literal
 
 from ..policy import EnvironmentPolicy
 from ..protocol.errors import ConfigError
-from ..protocol.settings import ApprovalPolicy, SandboxMode, SandboxPolicy
+from ..protocol.settings import ApprovalPolicy, ApprovalsReviewer, SandboxMode, SandboxPolicy
 from .projects import Trust
-from .requirements import PROFILE_MODES, Requirements, approval_policy_at
+from .requirements import PROFILE_MODES, REVIEWERS, Requirements, approval_policy_at
 from .table import Name, Table
 
 #: A feature that is switched off takes these tools away.
@@ -30,6 +30,18 @@ def approval_policy_of(keys: Table, trust: Trust | None, required: Requirements)
         raise ConfigError(f"approval_policy: {problem}")
     # Where the default is ruled out, the one that asks most.
     return min(allowed, key=lambda policy: (policy != "untrusted", policy == "never"))
+
+
+def approvals_reviewer_of(keys: Table, required: Requirements) -> ApprovalsReviewer:
+    key = "approvals_reviewer"
+    if name := keys.get(key, Literal["user", "auto_review", "guardian_subagent"]):
+        if problem := required.objection(key, REVIEWERS[name]):
+            raise keys.error(key, problem)
+        return REVIEWERS[name]
+    for reviewer in REVIEWERS.values():
+        if not required.objection(key, reviewer):
+            return reviewer
+    raise ConfigError(f"{key}: {required.objection(key, 'user')}")
 
 
 def sandbox_of(keys: Table, trust: Trust | None, required: Requirements) -> SandboxPolicy:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from attrs import NOTHING, evolve, fields, frozen
 
 from ..protocol.errors import InvalidRequest
-from ..protocol.settings import ApprovalPolicy, Granular, SandboxMode, Settings
+from ..protocol.settings import ApprovalPolicy, ApprovalsReviewer, Granular, SandboxMode, Settings
 from .layers import Stack
 from .table import Layer, Table
 
@@ -15,6 +15,13 @@ PROFILE_MODES: Mapping[str, SandboxMode] = {
     ":read-only": "read-only",
     ":workspace": "workspace-write",
     ":danger-full-access": "danger-full-access",
+}
+
+#: Who can answer approvals, under each of Codex's names.
+REVIEWERS: Mapping[str, ApprovalsReviewer] = {
+    "user": "user",
+    "auto_review": "auto_review",
+    "guardian_subagent": "auto_review",
 }
 
 #: These limit only what codex-trio does not have. Any other unknown requirement stops it.
@@ -29,7 +36,6 @@ _MOOT = (
     "check_for_update_on_startup",
     "computer_use",
     "feedback",
-    "guardian_policy_config",
     "in_app_browser",
     "marketplaces",
     "mcp_servers",
@@ -51,6 +57,7 @@ class Requirements:
 
     limits: tuple[Limit, ...]
     pinned: tuple[Layer, ...]
+    guardian_policy: str
 
     def __call__(self, settings: Settings) -> None:
         for field, value in (
@@ -85,7 +92,7 @@ def requirements_of(stack: Stack) -> Requirements:
     entries = [evolve(keys.origin(key), data={key: value}) for value in keys.get(key, list, [])]
     limit("approval_policy", key, [approval_policy_at(Table.of(own), key) for own in entries])
     key = "allowed_approvals_reviewers"
-    limit("approvals_reviewer", key, keys.get(key, list[str], []))
+    limit("approvals_reviewer", key, [REVIEWERS.get(n, n) for n in keys.get(key, list[str], [])])
     key = "allowed_sandbox_modes"
     limit("sandbox_mode", key, keys.get(key, list[SandboxMode], []))
     key = "allowed_permission_profiles"
@@ -104,10 +111,13 @@ def requirements_of(stack: Stack) -> Requirements:
     }
     if keys.get("allow_login_shell", bool) is False:
         pinned["allow_login_shell"] = False
+    policy = keys.get("guardian_policy_config", str, "").strip()
     keys.accept(*_MOOT)
     for name, *_ in keys.unread():
         raise keys.unsafe(name, "this requirement", "ask your administrator")
-    return Requirements(tuple(limits), tuple(evolve(own, data=pinned) for own in stack.required))
+    return Requirements(
+        tuple(limits), tuple(evolve(own, data=pinned) for own in stack.required), policy
+    )
 
 
 def approval_policy_at(keys: Table, key: str) -> ApprovalPolicy | None:

@@ -99,7 +99,7 @@ def test_requirements_refuse_a_choice_and_replace_a_default(machine):
         ("allowed_permission_profiles = {theirs = true}", "sandbox_mode"),
         ("allowed_approval_policies = []", "approval_policy"),
         ('allowed_approval_policies = [{granular = {rules = "no"}}]', "granular.rules"),
-        ('allowed_approvals_reviewers = ["auto_review"]', "approvals_reviewer"),
+        ("allowed_approvals_reviewers = []", "approvals_reviewer"),
         ('allowed_sandbox_modes = "read-only"', "allowed_sandbox_modes"),
         ("rules.prefix_rules = []", "rules"),
         ('permissions.filesystem.deny_read = ["/data"]', "permissions"),
