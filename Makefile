@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A client for the tests. It is not in the `dev` extra, where it would bring the Codex binary along.
+CODEX_SDK := openai-codex==0.154.0
 
 .PHONY: bench crash demo live mutants test lint
 
@@ -32,6 +34,7 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps $(CODEX_SDK)
 	mkdir -p .venv/own-types
 	cd .venv/own-types && ln -sf ../lib/python*/site-packages/trio ../lib/python*/site-packages/outcome .
 	touch $@
