@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from attrs import define, field
+from attrs import asdict, define, field
 
 from .. import events, turns
 from .wire import Json
@@ -28,7 +28,7 @@ class _Open:
     turn_id: str
     #: Its work has begun, and will report its own end, perhaps after the call and the turn.
     is_working: bool = False
-    is_refused: bool = False
+    refused_as: str | None = None
     output: codecs.IncrementalDecoder = field(factory=lambda: _Decoder("replace"))
 
 
@@ -70,6 +70,13 @@ class Calls:
                 self._start(turn_id, item)
             case events.DynamicToolCallResponse() if call := self._open.get(msg.call_id):
                 call.item |= {"contentItems": msg.content_items, "success": msg.success}
+            case events.McpToolCallBegin(call_id, _, invocation):
+                self._start(turn_id, _item("mcpToolCall", call_id, **asdict(invocation)))
+            case events.ToolProgress() if call := self._open.get(msg.call_id):
+                self._about(call, "item/mcpToolCall/progress", message=msg.message)
+            case events.McpToolCallEnd():
+                outcome = _mcp_outcome(msg.result)
+                self._complete(msg.call_id, durationMs=round(msg.duration * 1000), **outcome)
             case events.ViewImageToolCall():
                 self._start(turn_id, {"type": "imageView", "id": msg.call_id, "path": msg.path})
                 self._complete(msg.call_id)
@@ -79,20 +86,18 @@ class Calls:
             return msg.item.id in self._open
         return getattr(msg, "call_id", None) in self._open
 
-    def refused(self, call_id: str) -> None:
-        """The client said no. If that also ends the turn, the call is still shown as declined."""
+    def refused(self, call_id: str, status: str) -> None:
+        """The client gave no yes. The item ends with `status`, even if the turn ends with it."""
         if call := self._open.get(call_id):
-            call.is_refused = True
+            call.refused_as = status
 
     def ended(self, item: turns.ToolCallItem) -> None:
         if (call := self._open.get(item.id)) is None or call.is_working:
             return
-        if item.status != "aborted":
-            self._complete(item.id, status=item.status)
-        elif call.is_refused:
-            self._complete(item.id, status="declined")
-        else:
+        if (status := call.refused_as or item.status) == "aborted":
             del self._open[item.id]
+        else:
+            self._complete(item.id, status=status)
 
     def _start(self, turn_id: str, item: Json) -> _Open:
         if item["id"] not in self._open:
@@ -115,6 +120,15 @@ def _item(type: str, id: str, **members: object) -> Json:
 def _command(msg: events.ExecApprovalRequest | events.ExecCommandBegin, source: str) -> Json:
     line = command_line(msg.command, msg.cwd)
     return _item("commandExecution", msg.call_id, source=source, **line)
+
+
+def _mcp_outcome(ended: Mapping[str, Any]) -> Json:
+    if "Err" in ended:
+        return {"status": "failed", "error": {"message": ended["Err"]}}
+    result = ended["Ok"]
+    shown = {key: result.get(key) for key in ("structuredContent", "_meta")}
+    shown["content"] = result.get("content", ())
+    return {"status": "failed" if result.get("isError") else "completed", "result": shown}
 
 
 def _file_change(call_id: str, changes: Mapping[str, Mapping[str, Any]]) -> Json:

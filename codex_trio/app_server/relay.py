@@ -13,16 +13,16 @@ from .. import (
     Deny,
     EventStream,
     InternalAgentDied,
+    InvalidRequest,
     Lagged,
     RequestClosed,
+    Settings,
     Thread,
-    answers,
     events,
     items,
     turns,
 )
-from ..protocol.errors import ErrorInfo, TurnError
-from . import asking, settings, shown
+from . import asking, news, settings, shown
 from .calls import Calls
 from .client import Client
 from .content import returned
@@ -59,6 +59,7 @@ class Relay:
         self._turn_id: str | None = None
         self._last_turn_id = next((turn.id for turn in self._stream.snapshot.turns[-1:]), None)
         self._status: Json = {"type": "idle"}
+        self._settings = thread.settings
         self._asked: dict[str, tuple[int, events.Request]] = {}
         self._last_message: Json | None = None
         self._reasoning: items.Reasoning | None = None
@@ -103,6 +104,7 @@ class Relay:
     def _catch_up(self) -> None:
         """Events were dropped. Whatever the client may be waiting for is sent after all."""
         self._stream = self.thread.events()
+        self._report_settings(self.thread.settings)
         self.warn("Notifications were dropped, as they were not read. thread/read has the turns.")
         for request_id in self._asked.keys() - {request.id for request in self.thread.requests}:
             self._resolve(request_id)
@@ -136,13 +138,10 @@ class Relay:
                 self._return_input(turn_id, returned(msg.undelivered))
                 if turn_id == self._turn_id:  # Else it is an earlier process's, already listed.
                     self._end_turn(shown.ended_turn(msg, self._last_message))
-            case events.TokenCount(info) if info is not None:
-                usage = {
-                    "total": shown.usage(info.total_token_usage),
-                    "last": shown.usage(info.last_token_usage),
-                    "modelContextWindow": info.model_context_window,
-                }
-                self._about_turn("thread/tokenUsage/updated", turn_id, {"tokenUsage": usage})
+            case events.Error() if turn_id == self._turn_id:
+                self._about_turn("error", turn_id, {"error": shown.error(msg), "willRetry": False})
+            case events.ThreadSettingsApplied(applied):
+                self._report_settings(applied)
             case events.Request():
                 self._ask(turn_id, msg)
             case events.RequestAnswered() | events.RequestWithdrawn():
@@ -152,36 +151,10 @@ class Relay:
             case events.AgentEvent() if self._calls.is_about_one(msg.msg):
                 self._take(turn_id, msg.msg)  # A sub-agent's call is shown if it had to ask.
             case _:
-                self._take_news(turn_id, msg)
-
-    def _take_news(self, turn_id: str, msg: events.EventMsg) -> None:
-        match msg:
-            case events.Error() if turn_id == self._turn_id:
-                self._about_turn("error", turn_id, {"error": shown.error(msg), "willRetry": False})
-            case events.Error(message) | events.Warning(message):
-                self.warn(message)
-            case events.StreamError(message, info, details):
-                # Codex gives every retry this class, whatever its cause.
-                status = info.http_status_code if info else None
-                cut = ErrorInfo("response_stream_disconnected", status)
-                error = shown.error(TurnError(message, cut), details)
-                self._about_turn("error", turn_id, {"error": error, "willRetry": True})
-            case events.GuardianWarning(message):
-                self._about_thread("guardianWarning", {"message": message})
-            case events.GuardianAssessment(status="denied" | "timed_out"):
-                message = f"The guardian did not approve an action. {msg.rationale or ''}"
-                self._about_thread("guardianWarning", {"message": message.strip()})
-            case events.ThreadSettingsApplied(applied):
-                updated = settings.as_updated(applied, self.provider)
-                self._about_thread("thread/settings/updated", {"threadSettings": updated})
-            case events.TurnDiff(diff):
-                self._about_turn("turn/diff/updated", turn_id, {"diff": diff})
-            case events.PlanUpdate(plan, explanation):
-                steps = [{"step": step.step, "status": shown.camel(step.status)} for step in plan]
-                params = {"plan": steps, "explanation": explanation}
-                self._about_turn("turn/plan/updated", turn_id, params)
-            case _:
-                self._calls.take(turn_id, msg)
+                if (notification := news.notification(turn_id, msg)) is not None:
+                    self._about_thread(*notification)
+                else:
+                    self._calls.take(turn_id, msg)
 
     def _take_from_reviewer(self, turn_id: str, msg: events.EventMsg) -> None:
         """Its prompt and its commands. Its answer comes with the end of the review."""
@@ -201,8 +174,7 @@ class Relay:
             if isinstance(item, turns.ReasoningItem):
                 if (whole := self._reasoning) is None or whole.id != item.id:
                     return  # It was cut short.
-                completed["summary"] = [items.text_of((part,)) for part in whole.summary]
-                completed["content"] = [items.text_of((part,)) for part in whole.content or ()]
+                completed["content"] = [items.text_of(whole.content)] if whole.content else []
             elif isinstance(item, turns.AgentMessageItem):
                 self._last_message = completed
             self._item("item/completed", turn_id, completed)
@@ -220,6 +192,12 @@ class Relay:
         self._turn_id, self._last_turn_id, self._last_message = None, turn["id"], None
         self._report_status()
         self._about_thread("turn/completed", {"turn": turn})
+
+    def _report_settings(self, applied: Settings) -> None:
+        if applied != self._settings:
+            self._settings = applied
+            updated = settings.as_updated(applied, self.provider)
+            self._about_thread("thread/settings/updated", {"threadSettings": updated})
 
     def _report_status(self) -> None:
         requests = [request for _, request in self._asked.values()]
@@ -251,16 +229,18 @@ class Relay:
 
     async def answer(self, request: events.Request, response: Message) -> None:
         """An error, or a result that makes no sense, is a no (G5)."""
-        answer: answers.Answer = Deny("The client failed to answer.")
-        try:
-            if response.error is None:
-                answer = asking.answer(request, response.result)
-        except msgspec.ValidationError as error:
-            self.warn(f"The answer to request {response.id} is taken as a no: {error}")
-        if isinstance(answer, Deny | Abort):
-            self._calls.refused(request.call_id)
         with suppress(RequestClosed, InternalAgentDied):
-            await self.thread.answer(request, answer)
+            try:
+                if response.error is None:
+                    answer = asking.answer(request, response.result)
+                    if isinstance(answer, Deny | Abort):
+                        self._calls.refused(request.call_id, "declined")
+                    await self.thread.answer(request, answer)
+                    return
+            except (msgspec.ValidationError, InvalidRequest) as error:
+                self.warn(f"The answer to request {response.id} is taken as a no: {error}")
+            self._calls.refused(request.call_id, "failed")
+            await self.thread.answer(request, Deny("The client failed to answer."))
 
     # Sending
 

@@ -1,0 +1,11 @@
+"""A few tries of each probe. `python -m tests.conformance.defects` makes many."""
+
+import pytest
+
+from .defects import PROBES, count
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_no_defect_shows(name):
+    ends_the_server = name.startswith(("exit", "kill"))
+    assert count(name, 1 if ends_the_server else 3) == {}
