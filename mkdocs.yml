@@ -11,6 +11,8 @@ nav:
       - review.md
       - agents.md
       - configuration.md
+      - hooks.md
+      - realtime.md
       - history.md
       - storage.md
       - deployment.md

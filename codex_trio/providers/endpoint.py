@@ -12,13 +12,19 @@ import trio
 
 from ..ports import Completion, ModelRequest, Resources
 from ..protocol.errors import InvalidRequest, ModelError
+from ..protocol.hosts import is_loopback
+from ..protocol.remote import (
+    OPENAI_HOST,
+    chosen_headers,
+    chosen_url,
+    problem_with,
+    quoted,
+)
 from .failures import CHECK_URL, SET_KEY, Failure, cut_short, service_failure, transport_failure
-from .pool import is_loopback, shared_client
+from .pool import shared_client
 from .sse import EventSplitter
 
-OPENAI_HOST = "api.openai.com"
 MAX_ERROR_BYTES = 64 * 2**10
-MAX_DETAIL_LENGTH = 400
 
 #: How long a body may stay open after its last event, before the connection is given up.
 LINGER = 0.05
@@ -32,8 +38,6 @@ _HEADERS = {
     "content-type": "application/json",
     "user-agent": "codex-trio",
 }
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
 
 
 class EventReader(Protocol):
@@ -63,15 +67,9 @@ class Endpoint:
     ) -> None:
         if not (max_retries >= 0 and connect_timeout > 0 and idle_timeout > 0):
             raise InvalidRequest("timeouts must be positive, and max_retries must be 0 or more")
-        base_url = base_url or os.environ.get("OPENAI_BASE_URL") or f"https://{OPENAI_HOST}/v1"
-        key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
         self._path = path
-        self._base_url = base_url.strip()
-        self._headers = {
-            **_HEADERS,
-            **({"authorization": f"Bearer {key}"} if key else {}),
-            **{name.lower(): value.strip() for name, value in extra_headers.items()},
-        }
+        self._base_url = chosen_url(base_url, os.environ)
+        self._headers = _HEADERS | chosen_headers(api_key, extra_headers, os.environ)
         self._http_client = http_client
         self._max_retries = max_retries
         self._timeout = httpx2.Timeout(None, connect=connect_timeout)
@@ -142,7 +140,7 @@ class Endpoint:
         except (httpx2.InvalidURL, ValueError):
             is_valid = False
         if not is_valid or re.search(r"\s", self._base_url):
-            shown = self._quote(self._base_url.rpartition("@")[2].partition("?")[0])
+            shown = quoted(self._base_url.rpartition("@")[2].partition("?")[0], self._headers)
             message = f"the base URL '{shown}' is not an http:// or https:// address; {CHECK_URL}"
             raise ModelError(message, "bad_request")
         if url.userinfo:  # httpx2 logs every URL.
@@ -156,11 +154,8 @@ class Endpoint:
 
     @functools.cached_property
     def _checked_headers(self) -> httpx2.Headers:
-        for name, value in self._headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                what = "the API key" if name == "authorization" else f"the header {name!r}"
-                message = f"{what} has a character that HTTP does not allow; copy it again"
-                raise ModelError(message, "bad_request")
+        if problem := problem_with(self._headers):
+            raise ModelError(problem, "bad_request")
         client = self._http_client
         client_signs = client is not None and (client.auth or "authorization" in client.headers)
         if self.is_openai and "authorization" not in self._headers and not client_signs:
@@ -172,7 +167,7 @@ class Endpoint:
         address = self._url.copy_with(query=None, fragment=None)
         message = f"model {request.settings.model!r}: {address} {failure.problem}"
         if failure.detail:
-            message += f" ({self._quote(failure.detail)})"
+            message += f" ({quoted(failure.detail, self._headers)})"
         if failure.fix:
             message += f"; {failure.fix}"
         retry_in = failure.retry_in(request.attempt, self._max_retries)
@@ -183,16 +178,6 @@ class Endpoint:
             retry_in=retry_in,
             usage=failure.usage,
         )
-
-    def _quote(self, text: str) -> str:
-        """Foreign text as one short line, with no secrets and no control characters."""
-        for name, value in self._headers.items():
-            if value and _SECRET_HEADER.search(name):
-                secret = value.split()[-1]
-                edge = r"\b" if len(secret) < 8 else ""  # A stand-in such as "x" is in many words.
-                text = re.sub(edge + re.escape(secret) + edge, "[redacted]", text)
-        text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-        return text if len(text) <= MAX_DETAIL_LENGTH else text[:MAX_DETAIL_LENGTH] + "…"
 
 
 @contextlib.asynccontextmanager

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import ipaddress
 
 import httpx2
 import trio
@@ -15,14 +14,6 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keep
 
 # httpx2 would import these on the event loop, during its first request.
 _LAZY_IMPORTS = ("httpcore2._backends.trio", "encodings.idna")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 async def shared_client(resources: Resources, *, direct: bool) -> httpx2.AsyncClient:
