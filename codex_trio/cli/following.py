@@ -55,7 +55,8 @@ class Follower:
 
     def _is_for_now(self, request: events.Request) -> bool:
         # To answer an unfinished turn's request would recover it. Once recovered, it asks again.
-        is_live = request.agent != turns.ROOT_PATH or self._transcript.has_begun(request.turn_id)
+        is_own = request.agent == turns.ROOT_PATH and request.turn_id
+        is_live = not is_own or self._transcript.has_begun(request.turn_id)
         return is_live and request in self._thread.requests
 
     async def _answer(self, request: events.Request) -> None:

@@ -28,7 +28,8 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def host(main: Callable[[], Awaitable[int]]) -> NoReturn:
     """Exit with the status that `main` returns. A signal cancels it, and so tears it down."""
     # What a user must know arrives as an event; logging's last resort would repeat it.
-    logging.getLogger("codex_trio").addHandler(logging.NullHandler())
+    for name in ("codex_trio", "mcp", "client"):  # The last two are the MCP SDK's.
+        logging.getLogger(name).addHandler(logging.NullHandler())
     with reporting_errors():
         sys.exit(trio.run(_until_signalled, main))
 

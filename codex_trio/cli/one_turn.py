@@ -16,6 +16,8 @@ from .recovery import should_recover
 from .requests import Dialogue
 from .status import FAILED
 
+_BESIDE_JSON = (events.Error, events.Warning, events.TurnStarted, events.McpStartupUpdate)
+
 
 async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -> int:
     """Finish the unfinished turn, if that is wanted; then run `prompt`, if there is one."""
@@ -25,7 +27,7 @@ async def run_one_turn(choices: Choices, prompt: str | None, *, as_json: bool) -
     def show(event: events.Event) -> None:
         if as_json:
             output.write_json(event)
-        if not as_json or isinstance(event.msg, events.Error | events.Warning | events.TurnStarted):
+        if not as_json or isinstance(event.msg, _BESIDE_JSON):
             transcript.show(event.msg)
 
     async def is_aborted(started: Started | NotSubmitted) -> bool:

@@ -4,19 +4,21 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .. import Abort, Approve, ApproveForSession, Deny, Settings, answers, events, turns
 from .display import Page
 from .display.diffs import patch_rows
 from .display.page import BAR, Row, counted, quoted
 from .display.settings import is_confined
+from .forms import fields_of
 from .questions import Ask, Question, can_ask
 
 #: For each word: what the menu says about it, and the answer. Its first letter will do.
 Choices: TypeAlias = Mapping[str, tuple[str, answers.Answer]]
 
 _NO = Deny("The user said no.")
+_ACCEPT = answers.Elicited("accept")
 _NO_WITH_REASON = "no; you can add a reason, as in: n use make instead", _NO
 _REFUSALS: Choices = {
     "no": _NO_WITH_REASON,
@@ -46,6 +48,8 @@ class Dialogue:
             return Deny("Nobody is there to answer, so do without it.")
         if isinstance(request, events.RequestUserInput):
             return await self._interview(request.questions)
+        if isinstance(request, events.ElicitationRequest):
+            return await self._fill_in(request)
         if (question := self._propose(request)) is None:
             self._page.note(f"Declined: this program cannot answer {request.tag}.", "yellow")
             return Deny("The user's program cannot answer this.")
@@ -62,6 +66,8 @@ class Dialogue:
                 return self._permissions(request)
             case events.ToolApprovalRequest():
                 return self._tool(request)
+            case events.ElicitationRequest():
+                return self._elicitation(request)
             case events.RequestUserInput(questions):
                 for question in questions:
                     self._pose(question)
@@ -96,7 +102,35 @@ class Dialogue:
     def _tool(self, request: events.ToolApprovalRequest) -> Question[answers.Answer]:
         arguments = json.dumps(request.arguments, ensure_ascii=False)
         self._show(request, f"to call {request.tool}:", quoted(arguments, "bold"), None)
-        return _question(f"Allow it{_size(arguments)}?", {**_approvals("this call"), **_REFUSALS})
+        what = "every call of this tool" if request.tool.startswith("mcp__") else "this call"
+        return _question(f"Allow it{_size(arguments)}?", {**_approvals(what), **_REFUSALS})
+
+    def _elicitation(self, request: events.ElicitationRequest) -> Question[answers.Answer]:
+        """A link is shown, and never opened."""
+        asked = request.request
+        rows = quoted(str(asked.get("message", "")))
+        self._shown = [Row(f"The MCP server {request.server_name} asks:", "yellow"), *rows]
+        text = "Agree?"
+        if url := asked.get("url"):
+            self._shown = [*self._shown, *quoted(str(url), "bold")]
+            text = "Will you open this link yourself?"
+        elif fields := list(fields_of(asked.get("requested_schema"))):
+            text = f"Fill in its form ({counted(len(fields), 'field')})?"
+        self.repeat()
+        return _question(text, {"yes": ("yes", _ACCEPT), "no": ("no", _NO)})
+
+    async def _fill_in(self, request: events.ElicitationRequest) -> answers.Answer:
+        if await self._ask(self._elicitation(request)) != _ACCEPT:
+            return _NO
+        content: dict[str, Any] = {}
+        for field in fields_of(request.request.get("requested_schema")):
+            self._shown = field.rows
+            self.repeat()
+            if (given := await self._ask(field.question)) is None:
+                return answers.Elicited("cancel")
+            if given:
+                content[field.name] = given[0]
+        return answers.Elicited("accept", content)
 
     def _permissions(self, request: events.RequestPermissions) -> Question[answers.Answer]:
         wanted = request.permissions

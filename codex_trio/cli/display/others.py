@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ... import ReviewOutput, events
 from ..escaping import shortened
 from .diffs import patch_rows, short_path
+from .mcp import call_row
 from .page import Row
 
 _VERDICTS = {"approved": "allowed", "denied": "denied", "timed_out": "ran out of time over"}
@@ -21,6 +22,8 @@ def agent_rows(event: events.AgentEvent, cwd: str) -> Iterator[Row]:
     match event.msg:
         case events.ExecCommandBegin(command=command):
             yield Row(f"$ {shortened(command[-1], 400)}", "cyan", margin)
+        case events.McpToolCallBegin(invocation=invocation):
+            yield call_row(invocation, margin)
         case events.Warning(message) | events.GuardianWarning(message):
             yield Row(f"Warning: {message}", "yellow", margin)
         case _ if is_reviewer:  # The review's own turn tells how it ends.

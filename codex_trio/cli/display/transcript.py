@@ -5,6 +5,7 @@ from ..escaping import inert, shortened
 from ..output import Sink
 from .diffs import patch_rows, short_path
 from .executions import Execution
+from .mcp import ServerNews, call_row
 from .others import agent_rows, assessment_rows, review_rows
 from .page import Page, Row
 
@@ -34,6 +35,7 @@ class Transcript:
         self._cwd = cwd
         self._answers = answers
         self._running: dict[str, Execution] = {}
+        self._servers = ServerNews(page)
         # These are about the current turn.
         self._streamed: set[str] = set()
         self._began: set[str] = set()
@@ -74,6 +76,10 @@ class Transcript:
                 page.block([title, *(Row(step.step, *_STEPS[step.status]) for step in plan)])
             case events.ViewImageToolCall(_, path):
                 page.block([Row(f"Viewed the image {short_path(path, self._cwd)}", "cyan")])
+            case events.McpToolCallBegin(invocation=invocation):
+                page.block([call_row(invocation)])
+            case events.McpStartupUpdate(server, status):
+                self._servers.update(server, status)
             case events.TokenCount(events.TokenUsageInfo(_, last)):
                 self._usage += last
                 self.context_tokens = last.total_tokens
