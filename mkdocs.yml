@@ -20,6 +20,8 @@ nav:
       - testing.md
   - Reference:
       - cli.md
+      - app-server.md
+      - codex.md
       - semantics.md
       - litmus.md
       - traces.md

@@ -57,7 +57,7 @@ class Relay:
         self._held: trio.Event | None = None
         # What the client has been told:
         self._turn_id: str | None = None
-        self._last_turn_id = next((turn.id for turn in self._stream.snapshot.turns[-1:]), None)
+        self._ended = {t.id for t in self._stream.snapshot.turns if t.status != "in_progress"}
         self._status: Json = {"type": "idle"}
         self._settings = thread.settings
         self._asked: dict[str, tuple[int, events.Request]] = {}
@@ -108,15 +108,12 @@ class Relay:
         self.warn("Notifications were dropped, as they were not read. thread/read has the turns.")
         for request_id in self._asked.keys() - {request.id for request in self.thread.requests}:
             self._resolve(request_id)
-        active, ids = self.thread.active_turn, [turn.id for turn in self.thread.turns]
-        first = ids.index(self._last_turn_id) if self._last_turn_id in ids else 0
-        for turn in self.thread.turns[first:]:
-            if active is not None and turn.id == active.id:
-                if turn.id != self._turn_id:
-                    self._start_turn(turn.id, turn.started_at_ms // 1000)
-            elif turn.id == self._turn_id or turn.id != self._last_turn_id:
+        for turn in self.thread.turns:
+            if turn.status != "in_progress" and turn.id not in self._ended:
                 self._return_input(turn.id, returned(turn.undelivered))
                 self._end_turn(shown.stored_turn(turn, is_running=False))
+        if (active := self.thread.active_turn) is not None and active.id != self._turn_id:
+            self._start_turn(active.id, active.started_at_ms // 1000)
 
     # Events
 
@@ -136,8 +133,10 @@ class Relay:
                 self._start_turn(turn_id, msg.started_at)
             case events.TerminalEvent():
                 self._return_input(turn_id, returned(msg.undelivered))
-                if turn_id == self._turn_id:  # Else it is an earlier process's, already listed.
+                if turn_id == self._turn_id:
                     self._end_turn(shown.ended_turn(msg, self._last_message))
+                else:  # An earlier process's, which was listed as interrupted all along.
+                    self._ended.add(turn_id)
             case events.Error() if turn_id == self._turn_id:
                 self._about_turn("error", turn_id, {"error": shown.error(msg), "willRetry": False})
             case events.ThreadSettingsApplied(applied):
@@ -180,7 +179,8 @@ class Relay:
             self._item("item/completed", turn_id, completed)
 
     def _start_turn(self, turn_id: str, started_at: int | None) -> None:
-        self._turn_id = self._last_turn_id = turn_id
+        self._turn_id = turn_id
+        self._ended.discard(turn_id)  # An interrupted turn can be recovered.
         self._report_status()
         self._about_thread("turn/started", {"turn": shown.running_turn(turn_id, started_at)})
 
@@ -189,7 +189,8 @@ class Relay:
             self._about_turn("turn/inputReturned", turn_id, {"messages": messages})
 
     def _end_turn(self, turn: Json) -> None:
-        self._turn_id, self._last_turn_id, self._last_message = None, turn["id"], None
+        self._turn_id = self._last_message = None
+        self._ended.add(turn["id"])
         self._report_status()
         self._about_thread("turn/completed", {"turn": turn})
 

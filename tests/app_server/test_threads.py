@@ -8,7 +8,7 @@ from codex_trio.app_server.wire import MIB
 
 from ..conformance.client import HELLO, OURS, poll, text
 from ..loopback import Gate, calls, delta, says
-from .support import Server
+from .support import Server, Talk
 
 GRANULAR = dict.fromkeys(
     ["sandbox_approval", "rules", "mcp_elicitations", "skill_approval", "request_permissions"], True
@@ -125,7 +125,8 @@ def test_the_end_of_the_server_tears_every_thread_down(server, how, status):
     assert turns[1]["returnedMessages"][0]["input"][0]["text"] == "Unseen."
 
 
-def test_a_client_that_stops_reading_loses_notifications_but_no_ending(server):
+@pytest.mark.parametrize("ends_meanwhile", [False, True])
+def test_a_client_that_stops_reading_loses_notifications_but_no_ending(server, ends_meanwhile):
     plan = [{"step": "Rest", "status": "pending"}]
     long = [*[delta("x" * MIB)] * 20, *calls("update_plan", plan=plan)]
     talk = server.talk(long, long, says("Done.", gate := Gate()))
@@ -133,11 +134,15 @@ def test_a_client_that_stops_reading_loses_notifications_but_no_ending(server):
     try:
         server.client.submit("turn/start", threadId=talk.id, input=text("Go."))
         gate.reached.wait_blocking()
-        gate.open()
+        if ends_meanwhile:
+            gate.open()
+            onlooker = Talk(Server(server.space).client, talk.opened)
+            assert poll(lambda: onlooker.turns()[0]["status"] == "completed")
     finally:
         server.client.reading.set()
     assert "dropped" in talk.next("warning")["message"]
-    talk.next("turn/completed")
+    gate.open()
+    assert talk.next("turn/completed")["turn"]["status"] == "completed"
     assert sum(len(seen["delta"]) for seen in talk.seen("item/agentMessage/delta")) < 4 * MIB
     assert talk.turns()[0]["status"] == "completed"
 

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 
-from ..conformance.client import dig, is_response, text
+from ..conformance.client import dig, is_response, poll, text
 from ..loopback import Gate, calls, completed, delta, done, says
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
@@ -174,3 +174,29 @@ def test_a_hook_is_shown(server):
     talk.run()
     assert talk.next("hook/started")["run"]["eventName"] == "userPromptSubmit"
     assert talk.next("hook/completed")["run"]["status"] == "completed"
+
+
+def test_a_sub_agent_asks_through_its_idle_parent(server):
+    gate = Gate()
+
+    def reply(request):
+        said = str(request.json["input"])
+        if "PARENT" in said:
+            return says("Sent.")
+        return (
+            says("Ran.")
+            if "OUT_1" in said
+            else [gate, *calls("exec_command", cmd="printf OUT_%d 1")]
+        )
+
+    spawn = calls("spawn_agent", task_name="scout", message="Run it.", fork_turns="none")
+    config = {"features.multi_agent": True}
+    talk = server.talk(spawn, *[reply] * 4, approvalPolicy="untrusted", config=config)
+    talk.run("PARENT")
+    gate.open()
+    asked = talk.asked("item/commandExecution/requestApproval")
+    server.client.send(id=asked["id"], result={"decision": "accept"})
+    assert talk.item("commandExecution")["aggregatedOutput"] == "OUT_1"
+    listed = server.client.call("thread/list", searchTerm="Run it.")
+    assert listed["data"] == []
+    assert poll(lambda: len(server.model.replies) == 1)  # Or it would take the next test's reply.
