@@ -5,7 +5,11 @@ import pytest
 from .defects import PROBES, count
 
 
-@pytest.mark.parametrize("name", PROBES)
-def test_no_defect_shows(name):
+def observe(name):
     ends_the_server = name.startswith(("exit", "kill"))
-    assert count(name, 1 if ends_the_server else 3) == {}
+    return count(name, 1 if ends_the_server else 3)
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_no_defect_shows(name, observations):
+    assert observations[name].result() == {}

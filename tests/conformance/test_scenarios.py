@@ -1,8 +1,5 @@
 """The server does what Codex 0.150.0 was recorded doing."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from .client import OTHER
@@ -11,14 +8,8 @@ from .scenario import DEPARTURES, RECORDED, Scenario
 PATHS = RECORDED if OTHER else RECORDED | DEPARTURES
 
 
-@pytest.fixture(scope="module")
-def observations(request):
-    """The selected scenarios run several at a time, since each mostly waits."""
-    tests = (item for item in request.session.items if item.path == request.path)
-    names = [item.callspec.params["name"] for item in tests]
-    pool = ThreadPoolExecutor(2 * os.cpu_count())
-    yield {name: pool.submit(Scenario.load(PATHS[name]).observe) for name in names}
-    pool.shutdown(cancel_futures=True)
+def observe(name):
+    return Scenario.load(PATHS[name]).observe()
 
 
 @pytest.mark.parametrize("name", PATHS)
