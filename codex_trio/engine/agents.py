@@ -80,8 +80,10 @@ class Agents:
                     child = self._launch(state, claim.rollout, 0, context)
                     child.journal.create(first)
             await self._post(child, task, trigger_turn=True)
-        except BaseException:
+        except BaseException as error:
             _dismiss(parent, path, header.thread_id)
+            if isinstance(error, InternalAgentDied):
+                raise InvalidRequest("this worker is going away; try again") from error
             raise
         return path
 
@@ -90,8 +92,6 @@ class Agents:
         if trigger_turn and recipient.family.parent is None:
             raise InvalidRequest("only its user can give the root a turn; send it a message")
         await self._post(recipient, content, trigger_turn=trigger_turn)
-        if not await recipient.journal.flush():
-            raise StoreError(f"the mail is posted, but not saved: {recipient.journal.problem}")
 
     async def interrupt(self, target: str) -> AgentStatus:
         agent = await self._find(target, below=True)
@@ -138,6 +138,8 @@ class Agents:
             await recipient.queue.perform(ops.InterAgentCommunication(letter), **lineage or {})
         except InternalAgentDied:
             raise InvalidRequest(f"{letter.recipient} is gone, and got no mail") from None
+        if not await recipient.journal.flush():
+            raise StoreError(f"the mail is posted, but not saved: {recipient.journal.problem}")
 
     # Opening
 
@@ -197,6 +199,7 @@ class Agents:
                 if path not in family.agents and self._session.state.agents.get(path) is known:
                     await self._load(path, known.thread_id)
                 if (child := family.agents.get(path)) is not None:
+                    await child.ready.wait()
                     await Agents(child).restore()
                     is_whole &= child.family.is_restored
                     await go_on(child)

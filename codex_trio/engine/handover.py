@@ -22,8 +22,7 @@ async def release_all(sessions: list["Session"], drain: float) -> Outcomes:
     """An error means that the thread is still here, or that it left something unsaved."""
     outcomes: Outcomes = {}
     for session in sessions:
-        session.turnstile.is_closed = True
-        session.slot.takes_mail = False
+        session.drain(True)
     roots = [session for session in sessions if session.family.parent is None]
     await _release_each(roots, trio.current_time() + drain, outcomes)
     return outcomes
@@ -54,9 +53,7 @@ async def _release(session: "Session") -> SuspendOutcome | CodexError:
     except CodexError as error:
         outcome = error
     if isinstance(outcome, CodexError | HasLiveDescendants):
-        session.turnstile.reopen()
-        is_half_done = isinstance(outcome, CodexError) and session.slot.turn is None
-        session.slot.takes_mail = not is_half_done
+        session.drain(False)
         return outcome
     session.queue.close()
     await session.closed.wait()

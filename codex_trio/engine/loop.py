@@ -27,6 +27,8 @@ _REPLY_BEARING = (
     ops.RecoverTurn,
     ops.SuspendTurnAndShutdown,
 )
+#: With no terminals, servers or configuration, these have nothing to do.
+_UPKEEP = (ops.CleanBackgroundTerminals, ops.RefreshMcpServers, ops.ReloadUserConfig)
 
 
 @frozen(kw_only=True)
@@ -115,9 +117,10 @@ class Loop:
             self.bus.warn(f"The rule was not stored: {error}", op.turn_id or op.id)
 
     async def _delegate(self, submission: ops.Submission) -> None:
-        if (service := self.services.handler_of(submission.op)) is None:
-            raise UnsupportedOperation(f"{submission.op.tag} is unsupported in this thread")
-        await self.services.handle(service, submission)
+        if (service := self.services.handler_of(submission.op)) is not None:
+            await self.services.handle(service, submission)
+        elif not isinstance(submission.op, _UPKEEP):
+            raise UnsupportedOperation(f"no service of this thread handles {submission.op.tag}")
 
     def _fail(self, submission: ops.Submission, error: CodexError) -> None:
         # An `Error` event changes the status, so these fail only in their reply, if they have one.

@@ -26,7 +26,6 @@ from .sizes import check_room
 from .slot import Slot
 from .tracing import annotate
 from .turn import ActiveTurn
-from .turnstile import Turnstile
 
 
 class Router:
@@ -40,7 +39,6 @@ class Router:
         family: Family,
         system: System,
         limits: Limits,
-        turnstile: Turnstile,
         requirements: Callable[[Settings], None],
         run_beside: Callable[[ActiveTurn, str], Awaitable[None]],
         reply: Callable[[object], None],
@@ -53,7 +51,6 @@ class Router:
         self._family = family
         self._system = system
         self._limits = limits
-        self._turnstile = turnstile
         self._requirements = requirements
         self._run_beside = run_beside
         self._reply = reply
@@ -199,7 +196,7 @@ class Router:
     # Deciding
 
     def _check_not_draining(self) -> None:
-        if self._turnstile.is_closed:
+        if self._slot.is_draining:
             raise HandingOver("this worker is draining, and starts no more turns")
 
     def _first_answer(self, given: inputs.Input, digest: str | None) -> Routed | None:

@@ -9,10 +9,12 @@ import trio
 from attrs import evolve
 
 from ..ports import RunningService, Service, Stage, ThreadContext
+from ..protocol import trace
 from ..protocol.errors import CodexError, Fatal, InternalAgentDied, InvalidRequest
 from ..protocol.ops import Op, Submission
 from .bus import Bus
 from .jobs import Job, Jobs, describe, first_leaf, interruptible, logger
+from .tracing import TraceLog
 
 T = TypeVar("T")
 
@@ -41,12 +43,14 @@ class Services:
         enter_thread: Callable[[], AbstractContextManager[ThreadContext]],
         jobs: Jobs,
         bus: Bus,
+        log: TraceLog,
         deadline: float,
     ) -> None:
         self._services = services
         self._enter_thread = enter_thread
         self._jobs = jobs
         self._bus = bus
+        self._log = log
         self._deadline = deadline
         self._launches: dict[int, _Launch] = {}
         self._stopped_through = 0
@@ -117,9 +121,11 @@ class Services:
             return
         self._stopped_through = stage
         for service in self._services:
-            launch = self._launches.get(id(service))
-            if launch and service.stage == stage and not await launch.job.stop(self._deadline):
-                self._bus.warn(f"{_name(service)} ignored cancellation, and is still running")
+            if service.stage == stage and (launch := self._launches.get(id(service))):
+                self._log(trace.StageBegan, stage.name.lower())
+                if not await launch.job.stop(self._deadline):
+                    self._bus.warn(f"{_name(service)} ignored cancellation, and is still running")
+                self._log(trace.StageEnded, stage.name.lower())
 
 
 def _name(service: object) -> str:

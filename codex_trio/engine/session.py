@@ -132,6 +132,7 @@ class Session:
             lambda: closing(Inside(self)),
             jobs,
             bus,
+            log,
             limits.service_deadline,
         )
         host = CallHost(
@@ -190,7 +191,6 @@ class Session:
             family=family,
             system=system,
             limits=limits,
-            turnstile=self.turnstile,
             requirements=equipment.requirements,
             run_beside=shell.beside,
             reply=queue.reply,
@@ -203,6 +203,12 @@ class Session:
         return Session(
             state, rollout, equipment, shared, registry, stored=stored, parent=self, role=role
         )
+
+    def drain(self, on: bool) -> None:
+        """While this is on, no turn starts and no tool does."""
+        self._log(trace.Draining, on)
+        self.slot.is_draining = on
+        self.turnstile.set_closed(on)
 
     async def _restore_agents(self) -> None:
         if not self.family.is_restored:

@@ -54,6 +54,7 @@ class Slot:
     ) -> None:
         self.turn: ActiveTurn | None = None
         self.takes_mail = True
+        self.is_draining = False
         self.stragglers: list[str] = []
         self._task = task
         self._marker = INTERRUPT_MARKER if equipment.interrupt_marker else None
@@ -136,7 +137,7 @@ class Slot:
 
     async def start_for_mail(self, turn_id: str | None = None) -> None:
         """The scheduler: trigger mail starts a turn if the slot is empty (MAIL-3)."""
-        if self.takes_mail and self.turn is None and self.is_mail_due:
+        if self.takes_mail and not self.is_draining and self.turn is None and self.is_mail_due:
             turn = self.reserve(turn_id or self._system.new_id(), lineage_of(self._state.mailbox))
             with nullcontext() if turn_id else use_span(INVALID_SPAN):  # Not the last turn's trace.
                 await self.launch(turn)

@@ -64,9 +64,12 @@ class Teardown:
     async def suspend(self, submission_id: str) -> SuspendOutcome:
         """Leave the turn for another worker. All that can fail comes before `run`."""
         if self.handing_over is None:
-            is_saved = self._refusal() is None and await self.journal.flush()
-            await self.slot.settled()
-            if (refusal := self._refusal()) is not None:
+            flushed, is_saved = None, False
+            # The turn may end meanwhile, and a successor gets a flush of its own (SUSPEND-9).
+            while (refusal := self._refusal()) is None and self.slot.turn is not flushed:
+                flushed, is_saved = self.slot.turn, await self.journal.flush()
+                await self.slot.settled()
+            if refusal is not None:
                 return refusal
             if not is_saved:
                 raise Fatal(f"the turn goes on, since it is not saved: {self.journal.problem}")

@@ -29,6 +29,6 @@ class Turnstile:
         while self._inside:
             await self._changed.park()
 
-    def reopen(self) -> None:
-        self.is_closed = False
+    def set_closed(self, is_closed: bool) -> None:
+        self.is_closed = is_closed
         self._changed.unpark_all()

@@ -147,6 +147,30 @@ class HookCalled(TraceEntry):
 
 
 @frozen
+class Draining(TraceEntry):
+    """While `on`, the worker is about to go, and starts no turn in this thread."""
+
+    thread_id: str
+    on: bool
+
+
+@frozen
+class StageBegan(TraceEntry):
+    """Teardown has cancelled a running service. `stage` is a name from `Stage`, in lower case."""
+
+    thread_id: str
+    stage: str
+
+
+@frozen
+class StageEnded(TraceEntry):
+    """That service has stopped, or teardown has given up waiting for it."""
+
+    thread_id: str
+    stage: str
+
+
+@frozen
 class ClaimLost(TraceEntry):
     """Another worker has the thread. To it this one has died, so its trace ends here."""
 

@@ -11,6 +11,7 @@ from .infer import advance, distinct
 from .model.state import ANY, INVALID, Action, Forbidden, Op, State
 
 _OPTIONAL_OPS = ("recover", "suspend", "compact", "review", "user_shell", "rollback", "other")
+_STRAY = ("shown", "noted", "tool_ended", "model_ended")
 _STARTS = ("start_or_steer", "start_if_idle", "recover")
 
 
@@ -30,7 +31,12 @@ class Doubt:
         """Whether a refusal may still come after this action."""
         if action.kind == "error":
             return action.id == self._op.id and self._op.slot is True
-        return action.kind in ("flush_began", "flush_ended") or action[:2] == ("warning", "")
+        if self._op.kind == "rollback" and action.kind in _STRAY:  # It waits for the store.
+            return True
+        return action.kind in ("flush_began", "flush_ended", "drain") or action[:2] == (
+            "warning",
+            "",
+        )
 
     def settle(
         self, states: list[State], action: Action, *, ops_known: bool, has_past: bool
@@ -68,8 +74,9 @@ class Doubt:
                 return isinstance(self._source, ops.TurnInput | ops.InterAgentCommunication)
             case ("AgentLimitReached",):
                 return self._op.kind in (*_STARTS, "mail")
-            case ("HandingOver",):  # The worker may be draining.
-                return self._op.kind in (*_STARTS, "compact", "review", "user_shell")
+            case ("HandingOver",):
+                starts_work = self._op.kind in (*_STARTS, "compact", "review", "user_shell")
+                return starts_work and self._before[0].draining
             case ("ReviewFailed",):
                 return self._op.kind == "review"
             case ("RollbackFailed",):

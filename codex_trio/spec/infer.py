@@ -66,7 +66,7 @@ def with_release(states: Sequence[State]) -> list[State]:
 
 def _may_be_teardown(action: Action) -> bool:
     match action:
-        case ("withdrawn" | "closed" | "shutdown_complete", _, _):
+        case ("withdrawn" | "closed" | "stage_began" | "shutdown_complete", _, _):
             return True
         case ("call_closed", _, (_, "aborted")) | ("ended", _, ("interrupted", *_)):
             return True
@@ -118,7 +118,7 @@ class Unseen(NamedTuple):
             if turn.phase == "streaming":
                 yield from (Action("model_ended", turn.id, outcome) for outcome in _OUTCOMES)
             else:
-                yield Action("model_requested", turn.id, turn.model)
+                yield Action("model_requested", turn.id, turn.models[0])
         if turn and self.finish and not turn.stop:
             yield Action("finish", turn.id)
         if self.lost_mail and state.mailbox and (turn.stop if turn else state.life):

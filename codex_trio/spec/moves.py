@@ -65,7 +65,7 @@ def _turn_moves(state: State, turn: Turn) -> Iterator[Action]:
             yield Action("review_exited", turn.id)
         yield Action("finish", turn.id)
         if turn.kind == "regular" or (turn.kind == "compact" and turn.more == "must"):
-            yield Action("model_requested", turn.id, turn.model)
+            yield Action("model_requested", turn.id, turn.models[0])
         if inputs := turn.pending + state.mailbox:
             yield Action("delivered", turn.id, inputs[0])
     elif turn.stop:

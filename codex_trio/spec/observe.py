@@ -111,7 +111,7 @@ def abstract_found(found: trace.Found) -> Stored:
         if isinstance(input, inputs.UserInput) and not input.is_empty
     )
     schema = _canonical(turn.output_schema)
-    return Stored(Left(turn.id, turn.kind, turn.model, schema, pending, turn.ended), mailbox)
+    return Stored(Left(turn.id, turn.kind, (turn.model,), schema, pending, turn.ended), mailbox)
 
 
 def _is_empty(input: inputs.Input) -> bool:
@@ -294,6 +294,9 @@ _ENTRIES: Mapping[type, Callable[[Any], Action | None]] = {
     trace.FlushBegan: lambda _: Action("flush_began"),
     trace.FlushEnded: lambda entry: Action("flush_ended", "", entry.ok),
     trace.HookCalled: lambda entry: Action("hook", entry.turn_id or "", entry.hook),
+    trace.Draining: lambda entry: Action("drain", "", entry.on),
+    trace.StageBegan: lambda entry: Action("stage_began", "", entry.stage),
+    trace.StageEnded: lambda entry: Action("stage_ended", "", entry.stage),
     trace.ClaimLost: lambda _: Action("die"),
     trace.Closed: lambda entry: Action("closed", "", not entry.end.unsaved),
 }

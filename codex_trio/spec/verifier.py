@@ -26,6 +26,8 @@ _NEEDS = {
     "tool_ended": "tool_began",
     "flush_began": "flush_ended",
     "flush_ended": "flush_began",
+    "stage_began": "stage_ended",
+    "stage_ended": "stage_began",
     "hook_called": "opened",
     "closed": "opened",
 }

@@ -2,7 +2,7 @@
 
 from ..spec import BadFile, TraceWriter, read_trace, verify_trace
 from .exploring import explore
-from .machine import EngineMachine, ThreadMachine, check, replay_machine
+from .machine import EngineMachine, ThreadMachine, TreeMachine, check, replay_machine
 from .overrides import ScheduleFailure
 from .scheduling import (
     PCT,
@@ -35,6 +35,7 @@ __all__ = [
     "StoreContract",
     "ThreadMachine",
     "TraceWriter",
+    "TreeMachine",
     "Uniform",
     "call",
     "check",

@@ -21,6 +21,7 @@ class Mutant(NamedTuple):
     file: str
     old: str
     new: str
+    machine: str = "engine"
 
     def patched_source(self):
         source = (PACKAGE / self.file).read_text(encoding="utf-8")
@@ -33,7 +34,14 @@ class Mutant(NamedTuple):
         with tempfile.TemporaryDirectory() as folder:
             copy = shutil.copytree(PACKAGE, Path(folder, PACKAGE.name))
             (copy / self.file).write_text(self.patched_source(), encoding="utf-8")
-            command = [sys.executable, HERE / "hunt.py", folder, scheduler, str(seconds)]
+            command = [
+                sys.executable,
+                HERE / "hunt.py",
+                folder,
+                self.machine,
+                scheduler,
+                str(seconds),
+            ]
             environment = os.environ | {"PYTHONPATH": folder}
             done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
             return json.loads(done.stdout)

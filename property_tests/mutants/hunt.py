@@ -1,11 +1,11 @@
-"""Search the package on the path for a failure: `hunt.py FOLDER SCHEDULER CPU_SECONDS`."""
+"""Search the package on the path for a failure: `hunt.py FOLDER MACHINE SCHEDULER CPU_SECONDS`."""
 
 import json
 import sys
 import time
 
 import codex_trio
-from codex_trio.testing import check
+from codex_trio.testing import EngineMachine, TreeMachine, check
 from codex_trio.testing.scheduling import Uniform, portfolio
 
 
@@ -21,10 +21,12 @@ class TrioOrder(Uniform):
         return self.batch.pop()
 
 
-def main(folder, scheduler, seconds):
+def main(folder, machine, scheduler, seconds):
     assert codex_trio.__file__.startswith(folder), "the unpatched package was imported"
     is_ours, searched = scheduler == "ours", 0
-    for coverage in check(strategy=portfolio if is_ours else TrioOrder, explain=is_ours):
+    machine = {"engine": EngineMachine, "tree": TreeMachine}[machine]
+    strategy = portfolio if is_ours else TrioOrder
+    for coverage in check(0, machine, strategy=strategy, explain=is_ours):
         if coverage.failure is None:  # The last round also holds the time spent on reducing.
             searched = time.process_time()
             if searched > float(seconds):

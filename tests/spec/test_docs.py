@@ -32,7 +32,7 @@ def test_each_rule_said_to_be_checked_is_applied_somewhere():
 
 
 def test_the_count_of_litmus_tests_is_current():
-    assert f"The {len(litmus.builtin())} tests that ship" in SEMANTICS
+    assert f"The {len(litmus.builtin())} tests that ship" in (DOCS / "litmus.md").read_text("utf-8")
 
 
 def test_the_example_trace_passes():

@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_FRAMES = 0.2
 
 
 async def run_check(
-    seed: int, jobs: int, seconds: float, schedules: int | None, *, as_json: bool
+    seed: int, jobs: int, seconds: float, schedules: int | None, *, tree: bool, as_json: bool
 ) -> int:
     output, latest = Output(), dict[int, Any]()
     shares = [math.inf] * jobs if schedules is None else _shares(schedules, jobs)
@@ -46,7 +46,7 @@ async def run_check(
             async with open_plain_nursery() as nursery:
                 for job_seed, share in enumerate(shares, seed):
                     job = partial(run_child, f"{__name__}.job", hear=partial(hear, job_seed))
-                    nursery.start_soon(job, str(job_seed), str(seconds), str(share))
+                    nursery.start_soon(job, str(job_seed), str(seconds), str(share), str(tree))
             everything.cancel_scope.cancel()
     finally:  # A search that is stopped has still covered something.
         total = _sum(seed, latest.values())

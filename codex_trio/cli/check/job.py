@@ -5,15 +5,15 @@ import signal
 import sys
 import time
 
-from ...testing import Report, check
+from ...testing import EngineMachine, Report, TreeMachine, check
 from ..reports import account_of
 
 _SECONDS_BETWEEN_LINES = 0.2
 
 
-def search(seed: int, seconds: float, schedules: float) -> None:
+def search(seed: int, seconds: float, schedules: float, *, tree: bool) -> None:
     began, next_line = time.monotonic(), 0.0
-    for coverage in check(seed):
+    for coverage in check(seed, TreeMachine if tree else EngineMachine):
         elapsed, failure = time.monotonic() - began, coverage.failure
         is_last = failure is not None or elapsed >= seconds or coverage.schedules >= schedules
         if is_last or elapsed >= next_line:
@@ -45,4 +45,4 @@ def _as_data(failure: Report, seed: int) -> dict[str, object]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the parent is killed, the next line ends it.
-    search(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]))
+    search(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]), tree=sys.argv[4] == "True")

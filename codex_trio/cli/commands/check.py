@@ -27,9 +27,15 @@ MAX_JOBS = 256
     default=1,
     help="How many processes. Each takes the next seed.",
 )
+@click.option("--tree", is_flag=True, help="Search a tree of sub-agents, not one thread.")
 @json_option
 def check(
-    seconds: float | None, schedules: int | None, seed: int | None, jobs: int, as_json: bool
+    seconds: float | None,
+    schedules: int | None,
+    seed: int | None,
+    jobs: int,
+    tree: bool,
+    as_json: bool,
 ) -> None:
     """Search the engine's interleavings for a broken rule.
 
@@ -44,4 +50,4 @@ def check(
     if not seconds > 0:
         raise click.BadParameter("it must be more than 0", param_hint="--seconds")
     first_seed = secrets.randbelow(10**9) if seed is None else seed
-    host(lambda: run_check(first_seed, jobs, seconds, schedules, as_json=as_json))
+    host(lambda: run_check(first_seed, jobs, seconds, schedules, tree=tree, as_json=as_json))

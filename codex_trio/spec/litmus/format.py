@@ -67,7 +67,7 @@ class Step:
             "recover": ops.RecoverTurn(first_turn_id),
             "rollback": ops.ThreadRollback(1),
             "compact": ops.Compact(),
-            "review": ops.Review(review.ReviewRequest(review.UncommittedChanges())),
+            "review": ops.Review(review.ReviewRequest(review.Custom("Review it."))),
         }.get(self.verb)
 
     def __str__(self) -> str:

@@ -27,6 +27,7 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "dispatch": submissions.dispatch,  # submission, Op
     "open": thread.open_thread,  # -, whether it is resumed
     "close": thread.close,  # -, "handles" (the last one closed) or "host" (it was cancelled)
+    "drain": thread.drain,  # -, whether it begins or is called off
     # The world
     "said": steps.said,  # turn, whether the message is final
     "called": calls.called,  # turn, Call
@@ -65,12 +66,24 @@ ACTIONS: Mapping[str, Callable[[State, Action], Move]] = {
     "flush_began": store.flush_began,
     "error": steps.error,  # any
     "ended": life.ended,  # turn, Ending
+    "stage_began": thread.stage_began,  # -, stage
+    "stage_ended": thread.stage_ended,  # -, stage
     "shutdown_complete": thread.shutdown_complete,  # submission
     "closed": thread.closed,  # -, whether everything is saved
 }
 
 _AFTER_THE_END = frozenset(
-    {"submit", "open", "reply", "model_ended", "tool_ended", "flush_ended", "die", "closed"}
+    {
+        "submit",
+        "open",
+        "reply",
+        "model_ended",
+        "tool_ended",
+        "flush_ended",
+        "die",
+        "drain",
+        "closed",
+    }
 )
 
 

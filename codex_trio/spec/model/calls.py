@@ -133,10 +133,13 @@ def call_closed(state: State, action: Action) -> Move:
         return state, ()
     turn, (id, status) = working(state, action), action.value
     call, stragglers = _find(turn, id), state.stragglers
+    is_over = turn.stop or turn.phase == "halted"
+    if call is None and turn.recovered and is_over and status == "aborted":
+        return state._replace(turn=active(turn)), ("G6",)  # It had yet to take the call up.
     if call is None:
         raise Forbidden("TURN-11", "one output for each call")
     outcome_unknown = turn.recovered and not turn.stop  # G7
-    if status == "aborted" and not (turn.stop or turn.phase == "halted" or outcome_unknown):
+    if status == "aborted" and not (is_over or outcome_unknown):
         raise Forbidden("TASK-3", f"call {id!r} to go on, since nothing stopped the turn")
     if call.stage == "running":
         if status != "aborted":

@@ -17,6 +17,7 @@ from .state import (
     Turn,
     forbid,
     has_trigger_mail,
+    should_wake,
 )
 from .store import hand_back, record, stored_after
 from .thread import last_duties
@@ -37,7 +38,7 @@ def begin(
     life = state.life + hook_duty(state, "HOOK-3", "on_turn_start", id)
     life += (Duty("TURN-1", Action("started", id, ANY)),)
     prompt = input is not None and input.kind == "user"
-    turn = Turn(id, kind, state.model, schema, (input,) if input else (), "opening", prompt)
+    turn = Turn(id, kind, (state.model,), schema, (input,) if input else (), "opening", prompt)
     state = record(state._replace(left=Left(*turn[:4])))  # It is recorded ahead of its input.
     return state._replace(turn=turn, life=life, left=None)
 
@@ -160,7 +161,7 @@ def ended(state: State, action: Action) -> Move:
     stragglers = state.stragglers
     if turn.phase == "streaming":
         stragglers += ((turn.id, None),)
-    wake = state.phase == "open" and turn.stop != "replaced" and has_trigger_mail(state)
+    wake = state.phase == "open" and turn.stop != "replaced" and should_wake(state)
     if turn.stop:
         life = hook_duty(state, "HOOK-4", "on_turn_abort", turn.id)
     else:
@@ -191,7 +192,8 @@ def _check_ending(state: State, turn: Turn, ending: Ending) -> tuple[str, ...]:
             forbid(state, "G5", f"request {turn.requests[0].id!r} to be withdrawn first")
         if turn.calls:
             forbid(state, "G6", f"an output for call {turn.calls[0].id!r} first")
-        busy = turn.phase == "streaming" or any(id == turn.id for id, _ in state.stragglers)
+        known = {id for id, _ in {*state.stragglers} - {*state.bygone}}
+        busy = turn.phase == "streaming" or turn.id in known
         if busy and not ending.stragglers:
             forbid(state, "G2", "the model request and every tool to be over, or named stragglers")
     elif turn.phase != "ending":

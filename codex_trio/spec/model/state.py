@@ -82,9 +82,11 @@ class Ending(NamedTuple):
 
 
 class Turn(NamedTuple):
+    """It has one of `models`: settings given while it was unfinished may apply to it too."""
+
     id: str
     kind: str
-    model: str
+    models: tuple[str, ...]
     schema: Hashable
     pending: tuple[Input, ...]
     #: "prompted" and "drained" have had their input, and go straight on to a step.
@@ -102,7 +104,6 @@ class Turn(NamedTuple):
     stopped: bool = False  # It has noticed that, or has had the one step that may come first.
     ending: Saving = "unsaved"
     recovered: bool = False
-    or_model: str | None = None  # Settings given while it was unfinished may apply to it too.
     compacting: bool = False
     reviewing: bool = False  # It has entered review mode, and has yet to exit.
 
@@ -112,7 +113,7 @@ class Left(NamedTuple):
 
     id: str
     kind: str
-    model: str
+    models: tuple[str, ...]
     schema: Hashable
     pending: tuple[Input, ...] = ()
     ended: bool = False
@@ -149,6 +150,8 @@ class State(NamedTuple):
     left: Left | None = None
     mailbox: tuple[Input, ...] = ()
     wake: bool = False  # The mail scheduler is about to start a turn.
+    draining: bool = False  # The worker is about to go, so no turn starts.
+    stage: int = 0  # How far teardown has got with the services.
     stranded: bool = False  # A suspension failed after it had taken the turn.
     model: str = ""
     plan: bool | None = None  # None until a trace shows it.
@@ -157,6 +160,7 @@ class State(NamedTuple):
     #: Calls that have had a yes, which a recovered turn may still hold. It outlives workers.
     approved: Ledger = Ledger()
     stragglers: tuple[tuple[str, str | None], ...] = ()  # (turn id, call id or None for the model)
+    bygone: tuple[tuple[str, str | None], ...] = ()  # Those from before the thread was opened.
     disk: Disk = Disk()
     #: Guarantees that are not asked for, and any of "hook", "flush", "tool", "closed" not logged.
     #: With "past", the thread did things before the run began.
@@ -177,6 +181,10 @@ def forbid(state: State, rule: str, expected: str) -> None:
     """Break off, unless the rule is a guarantee that has been waived."""
     if rule not in state.waived:
         raise Forbidden(rule, expected)
+
+
+def should_wake(state: State) -> bool:
+    return not state.draining and has_trigger_mail(state)
 
 
 def has_trigger_mail(state: State) -> bool:

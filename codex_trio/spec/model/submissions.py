@@ -21,6 +21,7 @@ from .state import (
     Turn,
     forbid,
     has_trigger_mail,
+    should_wake,
 )
 from .store import record
 from .thread import fail_suspension, stop, tear_down
@@ -138,7 +139,7 @@ def _start_if_idle(state: State, op: Op) -> Move:
     """The checks, in the order of ROUTE-7 and ROUTE-14. Recovery shares them (RECOVER-2)."""
     automatic = op.kind != "recover" and not (op.input and op.input.kind == "user")
     if has_trigger_mail(state):
-        state = state._replace(wake=state.turn is None)
+        state = state._replace(wake=state.turn is None and should_wake(state))
         return _refuse(state, op, "ROUTE-7", ("pending_trigger_turn",))
     if automatic and state.plan:
         return _refuse(state, op, "ROUTE-8", ("plan_mode",))
@@ -174,7 +175,7 @@ def _mail(state: State, op: Op) -> Move:
     turn = state.turn and state.turn._replace(due=_is_due(state.turn))
     loop = reply_duty(op, "MAIL-1", OK)
     state = record(state._replace(mailbox=(*state.mailbox, op.input), turn=turn, loop=loop))
-    if turn is None and op.input.kind == "trigger_mail" and has_trigger_mail(state):
+    if turn is None and op.input.kind == "trigger_mail" and should_wake(state):
         return begin(state, op.id), ("MAIL-1", "MAIL-3", "MAIL-5")
     return state, ("MAIL-1", "MAIL-6")
 
@@ -196,7 +197,7 @@ def _interrupt(state: State, op: Op) -> Move:
     left = state.left
     if left and not left.ended and op.target in (None, left.id) and "G1" not in state.waived:
         state = close_unfinished(state._replace(loop=reply_duty(op, "G1", ("true",))))
-        return state._replace(wake=has_trigger_mail(state)), ("G1",)
+        return state._replace(wake=should_wake(state)), ("G1",)
     rule = "TASK-18" if turn else "TASK-14"
     return state._replace(loop=reply_duty(op, rule, ("false",))), (rule,)
 
@@ -231,7 +232,7 @@ def _rollback(state: State, op: Op) -> Move:
         return state._replace(loop=loop), ("ROLLBACK-8",)
     loop = (Duty("ROLLBACK-4", Action("rolled_back", op.id)), *reply_duty(op, "ROLLBACK-4", ANY))
     state = record(close_unfinished(state)._replace(left=None, loop=loop))
-    return state._replace(wake=has_trigger_mail(state)), ("ROLLBACK-1",)
+    return state._replace(wake=should_wake(state)), ("ROLLBACK-1",)
 
 
 def _suspend(state: State, op: Op) -> Move:
@@ -256,9 +257,9 @@ def _recover(state: State, op: Op) -> Move:
         return _start(state, op, "RECOVER-1")
     begun = begin(_apply(state, op)._replace(left=None), op.id, "regular", None, left.schema)
     assert begun.turn
-    model = (op.patch and op.patch.model) or left.model
-    turn = begun.turn._replace(model=model, pending=left.pending, recovered=True)
-    turn = turn._replace(or_model=begun.model)
+    own = () if op.patch and op.patch.model else left.models
+    models = tuple(dict.fromkeys((*own, begun.model)))
+    turn = begun.turn._replace(models=models, pending=left.pending, recovered=True)
     state = _accept(begun._replace(disk=state.disk), op, ("started", op.id), turn)
     return state, ("RECOVER-1", "RECOVER-2", "RECOVER-4", "G7")
 

@@ -17,6 +17,11 @@ from .state import (
     forbid,
 )
 
+_STAGES = (
+    *("prewarm", "realtime", "turn", "terminals"),
+    *("mcp_prewarm", "mcp", "guardian", "session_end"),
+)
+
 
 def open_thread(state: State, action: Action) -> Move:
     """Opening starts no turn, whatever is waiting (RECOVER-6)."""
@@ -35,6 +40,7 @@ def open_thread(state: State, action: Action) -> Move:
         receipts=saved.receipts,
         approved=state.approved,
         stragglers=state.stragglers,
+        bygone=state.stragglers,
         disk=Disk((saved,)),
         waived=state.waived,
     ), ("RECOVER-6",) if action.value else ()
@@ -74,6 +80,28 @@ def _close_queue(state: State) -> State:
     """Nothing is dispatched or scheduled from here on, and no caller is left waiting (G4)."""
     failures = tuple(duty for op in state.queue for duty in reply_duty(op, "QUEUE-8", DIED))
     return state._replace(phase="closing", queue=(), wake=False, loop=state.loop + failures)
+
+
+def drain(state: State, action: Action) -> Move:
+    return state._replace(draining=action.value, wake=state.wake and not action.value), ()
+
+
+def stage_began(state: State, action: Action) -> Move:
+    """Services stop in the order of their stages, and the turn at its own place among them."""
+    if state.phase == "open" and not _is_taken(state):
+        raise Forbidden("CLOSE-1", "services to stop only in teardown")
+    if action.value not in _STAGES[state.stage :]:
+        raise Forbidden("CLOSE-1", f"one of the stages {', '.join(_STAGES[state.stage :])}")
+    stage, turn = _STAGES.index(action.value), state.turn
+    if turn and turn.stop != "suspended":
+        if stage >= _STAGES.index("turn") or turn.stopped:
+            raise Forbidden("CLOSE-1", "the turn to stop after realtime, and before the rest")
+        turn = turn._replace(stop=None)
+    return state._replace(stage=stage, turn=turn), ("CLOSE-1",)
+
+
+def stage_ended(state: State, action: Action) -> Move:
+    return stop(state, "interrupted", None) if state.turn else state, ()
 
 
 def last_duties(state: State, op: Op | None) -> State:

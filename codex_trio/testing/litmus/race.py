@@ -93,7 +93,7 @@ class _Race:
 
     def _respond(self, _: ModelRequest) -> list[Move]:
         if self._count(trace.ModelRequested) == self._count(trace.ModelEnded):
-            return [say("A summary.")]  # A compaction's request is no step, and is not scripted.
+            return [say("A summary.")]  # A compaction's or a reviewer's request is no step.
         words = self._test.response(self._count(trace.ModelRequested) - 1)
         return [_MOVES[word]() if word in _MOVES else call(word) for word in words]
 

@@ -3,5 +3,6 @@
 from .base import ThreadMachine
 from .checking import Coverage, check, replay_machine
 from .engine_machine import EngineMachine
+from .tree_machine import TreeMachine
 
-__all__ = ["Coverage", "EngineMachine", "ThreadMachine", "check", "replay_machine"]
+__all__ = ["Coverage", "EngineMachine", "ThreadMachine", "TreeMachine", "check", "replay_machine"]

@@ -18,6 +18,7 @@ from ...protocol import answers, events, inputs, items, ops
 from ...protocol.answers import Abort, Approve, ApproveForSession, Deny
 from ...protocol.errors import TurnNotCompleted
 from ...protocol.records import InputAccepted
+from ...protocol.review import Custom, ReviewRequest
 from ...protocol.settings import CollaborationMode, ModeSettings, ThreadSettingsOverrides
 from ..simulation import InjectedFault
 from .puppet import SHAPES
@@ -30,6 +31,7 @@ class Kind(NamedTuple):
     function: Callable[..., Any]
     weight: int
     options: dict[str, Sequence[Any]]
+    group: str
 
 
 KINDS: dict[str, Kind] = {}
@@ -37,12 +39,15 @@ KINDS: dict[str, Kind] = {}
 _TIMES = (1, 1, 1, 2, 2, 3)
 
 
-def action(weight: int, **options: Sequence[Any]) -> Callable[[F], F]:
-    """`weight` says how often `check` picks it. An option that is repeated is likelier."""
+def action(weight: int, *, group: str = "any", **options: Sequence[Any]) -> Callable[[F], F]:
+    """`weight` says how often `check` picks it, and `group` which machines have it.
+
+    An option that is repeated is likelier.
+    """
 
     def register(function: F) -> F:
         repeats = {"times": _TIMES} if inspect.iscoroutinefunction(function) else {}
-        KINDS[function.__name__] = Kind(function, weight, options | repeats)
+        KINDS[function.__name__] = Kind(function, weight, options | repeats, group)
         return function
 
     return register
@@ -217,14 +222,19 @@ async def shell(stage: Stage, thread: Thread, n: int, bare: bool) -> None:
     await _send(thread, ops.RunUserShellCommand(f"s{n}"), bare)
 
 
+@action(2, blank=_RARELY, bare=_RARELY)
+async def review(stage: Stage, thread: Thread, n: int, blank: bool, bare: bool) -> None:
+    await _send(thread, ops.Review(ReviewRequest(Custom(" " if blank else f"r{n}"))), bare)
+
+
 @action(2, num_turns=(1, 1, 2, 0, 9))
 async def rollback(stage: Stage, thread: Thread, n: int, num_turns: int) -> None:
     await thread.rollback(num_turns)
 
 
-@action(2)
-async def suspend(stage: Stage, thread: Thread, n: int) -> None:
-    await thread.suspend()
+@action(2, drain=(None, None, None, 0, 30))
+async def suspend(stage: Stage, thread: Thread, n: int, drain: float | None) -> None:
+    await (thread.suspend() if drain is None else stage.suspend_all(thread, drain))
 
 
 @action(2, which=("any", "current", "last"))
@@ -252,7 +262,7 @@ def model_reply(stage: Stage, shape: str, tool: int, variant: int) -> None:
 
 @action(3)
 def time_passes(stage: Stage) -> None:
-    stage.sim.run.advance()
+    stage.pass_time()
 
 
 @action(1)

@@ -12,7 +12,7 @@ from ...engine.thread import Thread
 from ...ports import Extension, Service, Tool
 from ..scheduling import Run, Scenario
 from ..simulation import FAULTS, Sim, failure_kind
-from .actions import KINDS
+from .actions import KINDS, Kind
 from .stage import Stage
 
 #: As an action's `steps`: go on until no task can run.
@@ -61,6 +61,7 @@ class ThreadMachine:
     faults: Collection[str] = FAULTS
 
     TestCase = _TestCase()
+    _groups: tuple[str, ...] = ("any",)
 
     sim: Sim
     context: Any
@@ -81,6 +82,14 @@ class ThreadMachine:
     # For the drivers
 
     @classmethod
+    def _name(cls) -> str:
+        return f"{cls.__module__}:{cls.__qualname__}"
+
+    @classmethod
+    def _kinds(cls) -> dict[str, Kind]:
+        return {name: kind for name, kind in KINDS.items() if kind.group in cls._groups}
+
+    @classmethod
     @contextmanager
     def playing(cls, run: Run) -> Iterator[Self]:
         machine = cls()
@@ -99,12 +108,11 @@ class ThreadMachine:
                 machine.wind_down()
             on_played(machine)
 
-        name = f"{cls.__module__}:{cls.__qualname__}"
         return Scenario(
             play,
             kind=failure_kind,
             simpler=_simpler,
-            payload=lambda actions: {"machine": name, "actions": list(actions)},
+            payload=lambda actions: {"machine": cls._name(), "actions": list(actions)},
         )
 
     def act(self, action: Action) -> None:
@@ -132,9 +140,14 @@ class ThreadMachine:
         self._check_invariants()
 
     def wind_down(self) -> None:
-        self._stage.wind_down()
+        self._stage.come_to_rest()
+        self._at_rest()
+        self._stage.leave()
         self._check_invariants()
         self.at_end()
+
+    def _at_rest(self) -> None:
+        """Nothing more will happen by itself, and the last worker is still there."""
 
     def _thread_options(self) -> dict[str, Any]:
         own = {"tools": self.tools, "extensions": self.extensions, "services": self.services}

@@ -9,9 +9,10 @@ from typing import Any
 from attrs import Factory, define
 
 from ..scheduling import ReplayStringError, Report, Strategy, decode_replay, portfolio
-from .actions import KINDS
+from .actions import KINDS, Kind
 from .base import UNTIL_QUIET, Action, ThreadMachine, marked
 from .engine_machine import EngineMachine
+from .tree_machine import TreeMachine
 
 STEPS = (UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET, 0, 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 #: How many Ops the clients of one schedule send.
@@ -46,10 +47,10 @@ def check(
         coverage.ops.update(played._stage.ops)
         coverage.rules.update(played.sim.exercised)
 
-    counted, seeds = machine.scenario(count), Random(seed)
+    counted, seeds, kinds = machine.scenario(count), Random(seed), machine._kinds()
     while coverage.failure is None:
         random = Random(seeds.getrandbits(64))
-        actions = draw_actions(random)
+        actions = draw_actions(random, kinds)
         attempt = counted.attempt(strategy(random.getrandbits(64)), actions)
         coverage.schedules += 1
         coverage.steps += attempt.run.steps
@@ -60,13 +61,13 @@ def check(
         yield coverage
 
 
-def draw_actions(random: Random) -> list[Action]:
+def draw_actions(random: Random, kinds: dict[str, Kind]) -> list[Action]:
     """Each schedule leaves some things out and repeats others: faults hide in rare mixtures."""
     weights = [
         kind.weight * random.choice((1, 1, 2) if kind.weight > 10 else (0, 0, 1, 1, 4))
-        for kind in KINDS.values()
+        for kind in kinds.values()
     ]
-    names = random.choices(list(KINDS), weights, k=40)
+    names = random.choices(list(kinds), weights, k=40)
     latest: dict[tuple[str, str], object] = {}
     repetition = random.choice((0, 0.5, 0.9))
 
@@ -84,11 +85,13 @@ def draw_actions(random: Random) -> list[Action]:
     return actions
 
 
-def replay_machine(string: str, machine: type[ThreadMachine] = EngineMachine) -> Report:
-    """Play a replay string of `machine` again. Raises `ReplayStringError` for any other."""
+def replay_machine(string: str, machine: type[ThreadMachine] | None = None) -> Report:
+    """Play a replay string of `machine`, or of a built-in one. Raises `ReplayStringError`."""
     schedule, payload = decode_replay(string)
-    scenario = machine.scenario()
-    name = scenario.payload(())["machine"]  # type: ignore[index]
+    if machine is None:
+        is_tree = isinstance(payload, dict) and payload.get("machine") == TreeMachine._name()
+        machine = TreeMachine if is_tree else EngineMachine
+    scenario, name = machine.scenario(), machine._name()
     match payload:
         case {"machine": made_by, "actions": list(rows)} if made_by == name:
             return scenario.replay(schedule, [_action(row, machine) for row in rows])
@@ -102,7 +105,7 @@ def replay_machine(string: str, machine: type[ThreadMachine] = EngineMachine) ->
 def _action(row: object, machine: type[ThreadMachine]) -> Action:
     match row:
         case [str(name), int(number), dict(arguments), int(steps)]:
-            options = KINDS[name].options if name in KINDS else None
+            options = KINDS[name].options if name in machine._kinds() else None
             if name in marked(machine, "hypothesis_stateful_rule") or (
                 options is not None
                 and arguments.keys() == options.keys()

@@ -1,13 +1,14 @@
 """The model of a state machine: it gives the replies that actions have queued for it."""
 
 import json
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
 
 from ...ports import Completion, ModelRequest, ToolContext, ToolSpec
+from ...services import guardian
 from ..scheduling import Run
 from ..scripted import CallTool, Delay, Move, cut, error, say
 from ..simulation.faults import A_LONG_TIME
@@ -33,6 +34,13 @@ SHAPES = (
     "call error",
     "overflow",
 )
+_VERDICTS: tuple[list[Move], ...] = (
+    [say('{"outcome": "allow"}')],
+    [say('{"outcome": "deny"}')],
+    [say("It looks fine.")],
+    [error()],
+    [Delay(10 * A_LONG_TIME)],
+)
 
 
 class Puppet:
@@ -40,9 +48,16 @@ class Puppet:
 
     def __init__(self, run: Run) -> None:
         self.queued: deque[tuple[str, int, int]] = deque()
+        #: Calls that the agent at each path makes first, and each thread's path.
+        self.deeds: defaultdict[str, list[Move]] = defaultdict(list)
+        self.paths: dict[str, str] = {}
         self._run = run
 
     def __call__(self, request: ModelRequest) -> list[Move]:
+        if request.instructions == guardian.INSTRUCTIONS:
+            return _VERDICTS[self._run.choose(len(_VERDICTS), "the guardian says no")]
+        if request.tools and (deeds := self.deeds.pop(self.paths.get(request.thread_id, ""), None)):
+            return deeds
         if self.queued:
             shape, tool, variant = self.queued.popleft()
         else:

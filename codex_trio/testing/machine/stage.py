@@ -14,6 +14,8 @@ from ...protocol import events, trace
 from ...protocol.errors import CodexError, InternalAgentDied
 from ...protocol.inputs import UserInput
 from ...protocol.ops import RecoverTurn
+from ...protocol.review import Assessment
+from ...protocol.turns import ROOT_PATH
 from ..scheduling import Task
 from ..scripted import ScriptedModel
 from ..simulation import Sim
@@ -44,7 +46,9 @@ class Stage:
         self.ops: Counter[str] = Counter()
         self.last_sent: UserInput | None = None
         self.last_answered: events.Request | None = None
+        self.last_assessment = Assessment("none", "none", {}, "denied")
         self._options = options | {"model": ScriptedModel(self.puppet)}
+        self.has_starved = False
         self._tasks: list[Task] = []
         self._lives: list[_Life] = []
         self._start_life()
@@ -56,6 +60,10 @@ class Stage:
     @property
     def has_moved_a_turn(self) -> bool:
         return self.ops["suspend_turn_and_shutdown"] + self.ops["recover_turn"] > 0
+
+    @property
+    def is_owner(self) -> bool:
+        return not self._lives[-1].is_over
 
     def start_client(
         self, name: str, client: Callable[[Thread, int], Awaitable[object]], times: int = 1
@@ -76,9 +84,19 @@ class Stage:
 
         life.clients.append((self._spawn(run, name), scope))
 
+    def pass_time(self) -> None:
+        """Tasks that are ready stay so, as if starved, and may miss their grace period."""
+        self.has_starved |= bool(self.sim.run.ready())
+        self.sim.run.advance()
+
     def cancel_newest_client(self) -> None:
         if waiting := [scope for task, scope in self._lives[-1].clients if not task.done]:
             waiting[-1].cancel()
+
+    async def suspend_all(self, thread: Thread, drain: float) -> None:
+        [engine] = [life.worker.engine for life in self._lives if life.thread is thread]
+        assert engine is not None
+        await engine.suspend_all(drain=drain)
 
     def close(self, how: str) -> None:
         life = self._lives[-1]
@@ -101,10 +119,12 @@ class Stage:
         else:
             life.worker.cut_off()
 
-    def wind_down(self) -> None:
-        """Let all that can happen by itself happen, then leave. Every caller must be answered."""
+    def come_to_rest(self) -> None:
         while self.sim.step() or self.sim.run.advance():
             pass
+
+    def leave(self) -> None:
+        """Every caller must be answered."""
         for life in self._lives:
             life.worker.leave.set()
         self.sim.finish([*self._tasks, *(life.worker.task for life in self._lives)])
@@ -151,6 +171,7 @@ class Stage:
             if not self.sim.run.choose(2, "the reader keeps up"):
                 await thread.wait_closed()
             read = [self._checked(event, thread) async for event in stream][opening:]
+        read = list(filter(_is_own, read))
         if life.worker.is_cut_off:  # Its trace stopped early, but its reader sees the rest.
             for event in read[len(life.emitted) :]:
                 self.sim.monitors.emitted(trace.Emitted(THREAD_ID, event))
@@ -165,26 +186,42 @@ class Stage:
         return event
 
     def _note(self, life: _Life, entry: trace.TraceEntry) -> None:
-        if isinstance(entry, trace.Emitted):
+        if isinstance(entry, trace.Opened) and not life.worker.is_cut_off:
+            self.puppet.paths[entry.thread_id] = life.worker.sessions[entry.thread_id].family.path
+        elif entry.thread_id != THREAD_ID:
+            if isinstance(entry, trace.Dispatched):
+                self.ops[entry.submission.op.tag] += 1
+        elif isinstance(entry, trace.Emitted):
             life.emitted.append(entry.event)
             if isinstance(msg := entry.event.msg, events.TurnStarted | events.TerminalEvent):
                 life.is_busy = isinstance(msg, events.TurnStarted)
+            elif isinstance(msg, events.GuardianAssessment):
+                self.last_assessment = Assessment(msg.id, msg.turn_id, msg.action, msg.status)
             if isinstance(msg, events.TurnAborted) and not msg.stragglers:
                 self._insist_on_no_commands(life, "TurnAborted")
         elif isinstance(entry, trace.Dispatched):
             if life.thread is not None and not self.has_moved_a_turn:
                 holds = life.is_busy == (life.thread.active_turn is not None)
-                self._require("G1", holds, "active_turn disagrees with the events")
+                self.require("G1", holds, "active_turn disagrees with the events")
             self.ops[entry.submission.op.tag or "unknown"] += 1
         elif isinstance(entry, trace.Closed):
             self._insist_on_no_commands(life, "the thread had closed")
             life.is_over = True
 
     def _insist_on_no_commands(self, life: _Life, moment: str) -> None:
-        self._require("G2", not life.shell.running, f"a command outlived {moment}")
+        self.require(
+            "G2", not life.shell.running or self.has_starved, f"a command outlived {moment}"
+        )
 
-    def _require(self, rule: str, holds: bool, what: str) -> None:
+    def require(self, rule: str, holds: bool, what: str) -> None:
         self.sim.guarded(partial(self.sim.monitors.require, rule, holds), what)
+
+
+def _is_own(event: events.Event) -> bool:
+    match event.msg:
+        case events.Request(id=id) | events.RequestAnswered(id) | events.RequestWithdrawn(id):
+            return not id.startswith(ROOT_PATH)
+    return not isinstance(event.msg, events.AgentEvent)
 
 
 def _without_deltas(seen: list[events.Event]) -> list[events.Event]:

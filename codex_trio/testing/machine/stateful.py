@@ -43,7 +43,7 @@ class _Findings:
 @functools.cache
 def test_case_for(machine: type[ThreadMachine]) -> type[unittest.TestCase]:
     class TestCase(unittest.TestCase):
-        thread_machine_name = f"{machine.__module__}:{machine.__qualname__}"
+        thread_machine_name = machine._name()
         settings = hypothesis.settings(
             max_examples=max(DEFAULT_SCHEDULES, hypothesis.settings().max_examples),
             stateful_step_count=30,
@@ -222,7 +222,7 @@ def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
         drawn = st.fixed_dictionaries(dict(arguments))
         setattr(Driver, alias, rule(steps=st.sampled_from(STEPS), arguments=drawn)(method))
 
-    for name, kind in KINDS.items():
+    for name, kind in machine._kinds().items():
         for number in range((kind.weight + 2) // 3):  # Hypothesis gives each rule the same weight.
             options = {key: st.sampled_from(values) for key, values in kind.options.items()}
             add_rule(f"{name}_{number}", name, options)

@@ -1,8 +1,9 @@
 """Checks on what a trace cannot show, or where it would only be the engine's own word."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
+from ...engine.session import Session
 from ...ports import ModelRequest
 from ...protocol import events, ops, records, trace
 from ...protocol.errors import CodexError, InvalidRequest
@@ -33,6 +34,7 @@ class Monitors:
         self.used: Counter[str] = Counter()
         self._store = store
         self._begun: set[tuple[str, str]] = set()
+        self._has_stragglers = False
         self._warned: set[str] = set()
         self._history_before: dict[str, tuple[ResponseItem, ...]] = {}
         self._rolling_back: dict[str, list[str]] = {}
@@ -72,6 +74,25 @@ class Monitors:
         elif isinstance(msg, events.TerminalEvent) and msg.turn_id not in self._warned:
             is_stored = _has_ended(self._store.records(entry.thread_id), msg.turn_id)
             self.require("G9", is_stored, f"the end of {msg.turn_id} was announced but not stored")
+
+    def opened(self, session: Session, loaded: Iterable[Session]) -> None:
+        if session.family.parent is not None:
+            root, limits = session.family.root, session.limits
+            agents = sum(other.family.root is root for other in loaded) - 1
+            fits = (
+                agents <= limits.agents and session.family.path.count("/") <= 1 + limits.agent_depth
+            )
+            self.require("AGENT-3", fits, f"there is no room for {session.family.path}")
+
+    def agent_closed(self, parent: Session) -> None:
+        is_handing_over = parent.queue.is_open and not parent.slot.takes_mail
+        self.require("AGENT-6", not is_handing_over, "a suspension went ahead with a live agent")
+
+    def turn_ended(self, ending: events.TerminalEvent, session: Session) -> None:
+        if isinstance(ending, events.TurnAborted) and ending.stragglers:
+            self._has_stragglers = True
+        is_alone = self._has_stragglers or not session.family.errands
+        self.require("G2", is_alone, f"a reviewer or a guardian outlived turn {ending.turn_id}")
 
     def history_moved(self, entry: trace.TraceEntry, live: ThreadState) -> None:
         """A rollback leaves history as it was before the oldest turn that went."""

@@ -29,6 +29,10 @@ class SimStore(MemoryStore):
         return thread.records if thread else ()
 
     @property
+    def thread_ids(self) -> list[str]:
+        return list(self._contents.threads)
+
+    @property
     def held(self) -> list[str]:
         claims = self._contents.claims
         return [id for id, rollout in self._taken.items() if claims.get(id) is rollout]

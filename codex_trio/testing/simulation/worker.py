@@ -11,6 +11,7 @@ from ...engine.engine import Engine
 from ...engine.options import Equipment
 from ...engine.session import Session
 from ...protocol import trace
+from ...protocol.events import TerminalEvent
 from ..scheduling import Task
 from .faults import FaultyModel, FaultyTool
 from .narration import narrate
@@ -98,9 +99,14 @@ class Worker:
             assert self.engine is not None
             self.has_opened_a_thread = True
             self.sessions[entry.thread_id] = self.engine._registry._sessions[entry.thread_id]
+            sim.monitors.opened(self.sessions[entry.thread_id], self.sessions.values())
         elif isinstance(entry, trace.Closed):
-            state = self.sessions.pop(entry.thread_id).state
+            closed = self.sessions.pop(entry.thread_id)
+            if closed.family.parent is not None:
+                sim.monitors.agent_closed(closed.family.parent)
             if self._has_sim_store:
-                sim.monitors.closed(state, all_saved=not entry.end.unsaved)
+                sim.monitors.closed(closed.state, all_saved=not entry.end.unsaved)
         elif session := self.sessions.get(entry.thread_id):
             sim.monitors.history_moved(entry, session.state)
+            if isinstance(entry, trace.Emitted) and isinstance(entry.event.msg, TerminalEvent):
+                sim.monitors.turn_ended(entry.event.msg, session)
