@@ -95,7 +95,7 @@ class Agents:
 
     async def interrupt(self, target: str) -> AgentStatus:
         agent = await self._find(target, below=True)
-        before = agent.bus.status
+        before = info_of(agent).status
         with suppress(InternalAgentDied):
             await agent.queue.perform(ops.Interrupt())
         return before
@@ -103,7 +103,7 @@ class Agents:
     @trio.lowlevel.enable_ki_protection
     async def close(self, target: str) -> AgentStatus:
         agent = await self._find(target, below=True)
-        before = agent.bus.status
+        before = info_of(agent).status
         assert agent.family.parent is not None
         _dismiss(agent.family.parent, agent.family.path, agent.id)
         await agent.closed.wait()
@@ -187,9 +187,9 @@ class Agents:
         return child
 
     @trio.lowlevel.enable_ki_protection
-    async def restore(self) -> None:
-        """Load the agents that the thread had on another worker, and let them go on."""
-        family, is_whole = self._family, True
+    async def restore(self, *, wake: bool = True) -> None:
+        """Load the agents that the thread had on another worker; with `wake`, let them go on."""
+        family, is_whole = self._family, wake
         if family.is_restored:
             return
         for path, known in list(self._session.state.agents.items()):
@@ -200,15 +200,16 @@ class Agents:
                     await self._load(path, known.thread_id)
                 if (child := family.agents.get(path)) is not None:
                     await child.ready.wait()
-                    await Agents(child).restore()
+                    await Agents(child).restore(wake=wake)
                     is_whole &= child.family.is_restored
-                    await go_on(child)
+                    if wake:
+                        await go_on(child)
             except ThreadNotFound:  # Its worker died before it was stored.
                 _dismiss(self._session, path, known.thread_id)
             except CodexError as error:
                 is_whole = False
                 self._session.bus.warn(f"The agent {path} cannot go on for now: {error}")
-        family.is_restored = is_whole
+        family.is_restored |= is_whole
 
     async def _load(self, path: str, thread_id: str) -> None:
         registry = self._session.registry
@@ -223,7 +224,17 @@ class Agents:
 
 
 def info_of(session: "Session") -> AgentInfo:
-    return AgentInfo(session.family.path, session.id, session.bus.status)
+    """The status follows from the turns, so a failure is kept, also across a reload (AGENT-8)."""
+    last = session.slot.unended() or next(reversed(session.state.ended_turns), None)
+    if last is None:
+        status = AgentStatus("pending_init")
+    elif last.error is not None:
+        status = AgentStatus("errored", last.error.message)
+    elif last.status == "completed":
+        status = AgentStatus("completed", last.last_agent_message)
+    else:
+        status = AgentStatus("running" if last.status == "in_progress" else "interrupted")
+    return AgentInfo(session.family.path, session.id, status)
 
 
 def _dismiss(parent: "Session", path: str, thread_id: str) -> None:

@@ -98,7 +98,8 @@ class Engine:
                 raise StoreError(f"thread {source_id!r} is not saved: {session.journal.problem}")
         stored = await self._store.read(source_id)
         source = await fold(source_id, stored)
-        metadata = source.created.metadata if metadata is None else metadata
+        if metadata is None:  # A sub-agent's says whose it is, and a fork is nobody's.
+            metadata = {} if source.created.parent_id else source.created.metadata
         return await self._create(id, metadata, records_for_fork(stored), options, source)
 
     async def _create(
@@ -311,6 +312,7 @@ async def _when_ready(
     try:
         session.jobs.forbid_reentry()
         await session.ready.wait()
+        await session.agents.restore(wake=False)
         if patch != NO_OVERRIDES and thread.settings.patched(patch) != thread.settings:
             await thread.perform(ops.ThreadSettings(patch))
         await session.journal.flush()

@@ -34,6 +34,7 @@ class Family:
         self.errands: list[Session] = []
         #: The turns of sub-agents whose reports have been sent since the thread was loaded.
         self.told: set[str] = set()
+        #: Whether each sub-agent on record is loaded, and has taken up its work again.
         self.is_restored = not session.state.agents
         self._session = session
 
@@ -70,6 +71,12 @@ class Family:
         turn = self._session.slot.turn
         is_running = turn is not None and turn.opened.kind == "regular"
         return is_running or self._session.state.has_trigger_mail
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether this thread is idle, or only an answer could move it."""
+        turn = self._session.slot.turn
+        return turn.opened.is_parked if turn else not self._session.slot.is_mail_due
 
     async def close_agents(self) -> None:
         """They stay on record, and come back with the thread."""
@@ -119,10 +126,11 @@ class Family:
     # Permissions
 
     def confined(self, settings: Settings) -> Settings:
-        """A sub-agent's permissions are the root's, as they are when its turn starts."""
+        """A sub-agent's turn has the permissions of the nearest turn above it, or the root's."""
         if self.role != "agent":
             return settings
-        given = self.root.state.settings
+        turns = (above.slot.turn for above in list(self.lineage())[1:])
+        given = next((turn.settings for turn in turns if turn), self.root.state.settings)
         return evolve(
             settings,
             cwd=given.cwd,

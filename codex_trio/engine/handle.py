@@ -8,7 +8,7 @@ import trio
 from attrs import evolve
 
 from ..protocol import inputs, ops
-from ..protocol.answers import Answer
+from ..protocol.answers import Abort, Answer
 from ..protocol.errors import (
     InternalAgentDied,
     InvalidRequest,
@@ -20,6 +20,7 @@ from ..protocol.inputs import NotSubmitted, Routed, Started, Steered, TurnInputR
 from ..protocol.review import Custom, ReviewRequest, ReviewTarget, UncommittedChanges
 from ..protocol.settings import Settings
 from ..protocol.turns import Suspended, SuspendOutcome, ThreadEnd, Turn
+from .handover import go_on
 from .options import SettingsOptions, settings_patch
 from .requests import op_for
 from .session import Session
@@ -157,21 +158,11 @@ class Handle(ThreadView, trio.abc.AsyncResource):
 
         If the request is an unfinished turn's, that turn is recovered first.
         """
-        if self._is_dormant(request):
-            await self._revive(request)
+        for asker in self._askers():
+            if _is_dormant(asker, request):
+                self._check_open()
+                await _revive(asker, request)
         await self._answer(self._sender, request, answer, by)
-
-    def _is_dormant(self, request: Request | str) -> bool:
-        return any(request in (asked, asked.id) for asked in self._session.waiters.dormant)
-
-    async def _revive(self, request: Request | str) -> None:
-        with self._session.bus.subscribe(Subscription, []) as news:
-            if self.unfinished_turn is not None:
-                with suppress(InvalidRequest):  # Another client has just closed the turn.
-                    await self.recover()
-            while self.active_turn is not None and self._is_dormant(request):
-                if await anext(news, None) is None:
-                    break
 
     async def _answer(
         self, sender: Sender, request: Request | str, answer: Answer, by: str | None = None
@@ -180,15 +171,23 @@ class Handle(ThreadView, trio.abc.AsyncResource):
             if asked := next((r for r in asker.waiters.requests if request in (r, r.id)), None):
                 op = evolve(op_for(asked, answer), by=by, expected_request_id=asked.id)
                 if asker is self._session:
-                    if await self._perform(asker.queue.wrap(op), sender):
-                        return
-                    break
-                with suppress(InternalAgentDied):
-                    if await asker.queue.perform(op):
-                        return
+                    is_taken = await self._perform(asker.queue.wrap(op), sender)
+                else:
+                    is_taken = await self._answer_below(asker, op, stops=isinstance(answer, Abort))
+                if is_taken:
+                    return
                 break
         request_id = request if isinstance(request, str) else request.id
         raise RequestClosed(f"request {request_id!r} is not open")
+
+    async def _answer_below(self, asker: Session, op: ops.Op, *, stops: bool) -> bool:
+        """An abort stops this thread's turn too, which may be waiting for the one that asked."""
+        is_taken = False
+        # The abort withdraws the request, and that would cancel its handler half-way.
+        with trio.CancelScope(shield=stops), suppress(InternalAgentDied):
+            if (is_taken := bool(await asker.queue.perform(op))) and stops:
+                await self._session.queue.perform(ops.Interrupt())
+        return is_taken
 
     async def update_settings(
         self, *, model: str | None = None, **changes: Unpack[SettingsOptions]
@@ -251,6 +250,20 @@ class Handle(ThreadView, trio.abc.AsyncResource):
     async def rollback(self, num_turns: int = 1) -> tuple[Turn, ...]:
         """Take back the last entries of `turns`, and return them. Raises `RollbackFailed`."""
         return cast(tuple[Turn, ...], await self.perform(ops.ThreadRollback(num_turns)))
+
+
+def _is_dormant(asker: Session, request: Request | str) -> bool:
+    return any(request in (asked, asked.id) for asked in asker.waiters.dormant)
+
+
+async def _revive(asker: Session, request: Request | str) -> None:
+    """Recover the turn that made `request`, and wait until it has asked again."""
+    asker.jobs.forbid_reentry()
+    with asker.bus.subscribe(Subscription, []) as news:
+        await go_on(asker)
+        while asker.slot.turn is not None and _is_dormant(asker, request):
+            if await anext(news, None) is None:
+                break
 
 
 def request_for(given: InputLike, client_id: str | None) -> TurnInputRequest:

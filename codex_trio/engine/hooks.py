@@ -46,16 +46,20 @@ class Hooks:
         turn_id = str(arguments[0]) if hook.startswith("on_turn_") else None
         self._log(trace.HookCalled, hook, turn_id)
         for name, method in self._methods(hook):
-            await self._wait_for(name, partial(method, self._thread, *arguments), ())
+            if problem := await self._problem_with(name, partial(method, self._thread, *arguments)):
+                self._bus.warn(problem)
 
     async def screen(self, given: UserInput) -> None:
+        """A guard that is broken lets nothing through."""
         for name, method in self._methods("before_input"):
             self._log(trace.HookCalled, "before_input")
-            await self._wait_for(name, partial(method, self._thread, given), (InvalidRequest,))
+            guard = partial(method, self._thread, given)
+            if problem := await self._problem_with(name, guard, InvalidRequest):
+                raise InvalidRequest(f"the input is refused, since {problem}")
 
-    async def _wait_for(
-        self, name: str, hook: Callable[[], Awaitable[None]], refusals: tuple[type[Exception], ...]
-    ) -> None:
+    async def _problem_with(
+        self, name: str, hook: Callable[[], Awaitable[None]], *refusals: type[Exception]
+    ) -> str | None:
         try:
             await self._jobs.call(name, hook, self._deadline)
         except CtrlC:
@@ -64,7 +68,8 @@ class Hooks:
             raise
         except Exception as error:
             logger.exception("%s failed", name)
-            self._bus.warn(f"{name} failed: {describe(error)}")
+            return f"{name} failed: {describe(error)}"
+        return None
 
     # Hooks that are part of a turn
 

@@ -44,6 +44,16 @@ class Inside:
     def history(self) -> tuple[ResponseItem, ...]:
         return self._session.state.history
 
+    @property
+    def parent(self) -> "Inside | None":
+        parent = self._session.family.parent
+        return parent.inside if parent else None
+
+    @property
+    def private_paths(self) -> tuple[str, ...]:
+        hidden = (path for spec in self._session.tools.specs for path in spec.private_paths)
+        return (*getattr(self._session.shared.store, "private_paths", ()), *hidden)
+
     async def run_blocking(self, function: Callable[[], T]) -> T:
         return await self._session.shared.system.run_blocking(function)
 

@@ -9,6 +9,7 @@ import trio
 from ..protocol import events
 from ..protocol.errors import CodexError
 from .handle import Handle
+from .handover import release_all
 from .jobs import logger
 from .session import Session
 
@@ -46,12 +47,16 @@ class Keeper:
 
     @property
     def _is_unneeded(self) -> bool:
-        queue, turn = self._session.queue, self._session.slot.turn
-        is_alone = queue.open_handles == 1 and not queue.depth and not self._stirred.is_set()
-        agents = self._session.family.descendants()
-        if turn is None:
-            return is_alone and not any(agent.slot.turn or agent.family.is_busy for agent in agents)
-        return is_alone and turn.opened.is_parked and not agents
+        return not self._stirred.is_set() and all(
+            session.queue.open_handles == 1
+            and not session.queue.depth
+            and session.family.is_at_rest
+            for session in self._tree
+        )
+
+    @property
+    def _tree(self) -> list[Session]:
+        return [self._session, *self._session.family.descendants()]
 
     async def keep(self) -> None:
         while self._session.queue.is_open:
@@ -66,11 +71,10 @@ class Keeper:
         return self._session.queue.open_handles > 1
 
     async def _unload(self) -> None:
-        if self._session.slot.turn is None:
+        if not any(session.slot.turn for session in self._tree):
             self._handle.close()
             return
         with self._exclusively():  # Nobody may be given a handle on a thread that is going.
-            try:
-                await self._handle.suspend()
-            except CodexError as error:
-                logger.warning("thread %s could not be unloaded: %s", self._session.id, error)
+            outcome = (await release_all(self._tree, 0))[self._session.id]
+        if isinstance(outcome, CodexError):
+            logger.warning("thread %s could not be unloaded: %s", self._session.id, outcome)

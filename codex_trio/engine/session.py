@@ -104,7 +104,7 @@ class Session:
         self._resumed = stored > 0
         self._tracer = tracer
 
-        self._inside = inside = Inside(self)
+        self.inside = inside = Inside(self)
         self._log = log = TraceLog(self.id, equipment.trace)
         self.queue = queue = SubmissionQueue(system, limits, log)
         self.jobs = jobs = Jobs(limits.grace_period, self._crash)
@@ -266,7 +266,7 @@ class Session:
             queue=self.queue,
             screen=Screen(
                 state=self.state,
-                thread=self._inside,
+                thread=self.inside,
                 reviewer=self.equipment.reviewer,
                 hooks=self._hooks,
                 jobs=self.jobs,

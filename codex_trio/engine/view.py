@@ -119,7 +119,8 @@ class ThreadView:
     @property
     def requests(self) -> tuple[Request, ...]:
         """The requests that await an answer, with an unfinished turn's and those of sub-agents."""
-        return self._session.waiters.dormant + self._open_requests()
+        dormant = (request for asker in self._askers() for request in asker.waiters.dormant)
+        return (*dormant, *self._open_requests())
 
     @property
     def agents(self) -> tuple[AgentInfo, ...]:

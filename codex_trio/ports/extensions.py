@@ -47,7 +47,14 @@ class ThreadContext(Protocol):
     def history(self) -> tuple[ResponseItem, ...]: ...
 
     @property
+    def parent(self) -> "ThreadContext | None": ...
+
+    @property
     def children(self) -> Children: ...
+
+    @property
+    def private_paths(self) -> tuple[str, ...]:
+        """The store's files, and what the tools hide. Relative ones start from `cwd`."""
 
     @property
     def context(self) -> Any:
@@ -97,10 +104,10 @@ class ThreadContext(Protocol):
 class Extension(Protocol):
     """Hooks. Subclass it, and override those that you need.
 
-    Extensions are called one at a time, in order. The thread waits for a hook named `on_...`, and
-    for `before_input`; one that fails or runs out of time causes a `Warning`, and the thread goes
-    on. The others are part of a turn: they have no deadline, an interrupt cancels them, and their
-    failure is that of the call or the turn.
+    Extensions are called one at a time, in order. The thread waits for a hook named `on_...`; one
+    that fails or runs out of time causes a `Warning`, and the thread goes on. It waits as long for
+    `before_input`. The others are part of a turn: they have no deadline, an interrupt cancels them,
+    and their failure is that of the call or the turn.
     """
 
     async def on_thread_start(self, thread: ThreadContext) -> None:
@@ -131,7 +138,7 @@ class Extension(Protocol):
         return
 
     async def before_input(self, thread: ThreadContext, input: UserInput) -> None:
-        """Raise `InvalidRequest` to refuse a user's message. It may yet be refused otherwise."""
+        """Raise `InvalidRequest` to refuse a user's message. Any failure refuses it too."""
         return
 
     async def before_step(self, thread: ThreadContext, turn_id: str) -> None:

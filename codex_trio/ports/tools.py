@@ -33,7 +33,7 @@ class ToolSpec:
     and does not count the wait for approval. With a Lark `grammar`, a provider that can do so asks
     for free text in place of `parameters`. A thread that has the tool also gets its `services` and
     `extensions`. A reviewer gets only `confined` tools: those that change nothing, or that keep to
-    the thread's sandbox.
+    the thread's sandbox. Nor is it shown the `private_paths`, which the tool hides from the model.
     """
 
     name: str
@@ -46,6 +46,7 @@ class ToolSpec:
     services: "tuple[Service, ...]" = ()
     extensions: "tuple[Extension, ...]" = ()
     confined: bool = False
+    private_paths: tuple[str, ...] = ()
 
 
 class ToolContext(Protocol[T_co]):

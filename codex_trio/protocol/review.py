@@ -62,8 +62,12 @@ class Finding:
     title: str
     body: str
     code_location: CodeLocation
-    priority: int = 2
+    priority: int | None = None
     confidence_score: float = 0
+
+    @property
+    def label(self) -> str:
+        return "" if self.priority is None else f"[P{self.priority}] "
 
 
 @frozen
@@ -78,7 +82,7 @@ class ReviewOutput:
     def __str__(self) -> str:
         verdict = (self.overall_explanation or self.overall_correctness).strip()
         findings = (
-            f"[P{finding.priority}] {finding.title} ({place.absolute_file_path}:"
+            f"{finding.label}{finding.title} ({place.absolute_file_path}:"
             f"{place.line_range.start}-{place.line_range.end})\n{finding.body}"
             for finding in self.findings
             for place in [finding.code_location]

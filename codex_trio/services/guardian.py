@@ -71,7 +71,8 @@ class Guardian(Extension):
     async def serve(
         self, thread: ThreadContext, *, task_status: trio.TaskStatus[RunningService]
     ) -> None:
-        task_status.started(_Docket(thread))
+        above = await thread.parent.service(self) if thread.parent else None
+        task_status.started(_Docket(thread, above))
         await trio.sleep_forever()
 
     async def decide(
@@ -101,7 +102,10 @@ class Guardian(Extension):
     ) -> events.GuardianAssessment:
         if len(json.dumps(case.action, ensure_ascii=False)) > MAX_ACTION_CHARACTERS:
             return evolve(case, status="denied", rationale="The action is too large to review.")
-        question = {"transcript": _transcript(thread.history), "action": case.action}
+        question = {
+            "transcript": _transcript([*_asked_above(thread), *thread.history]),
+            "action": case.action,
+        }
         prompt = json.dumps(question, ensure_ascii=False)
         errand = Errand(
             role="guardian", instructions=self.instructions, prompt=prompt, model=self.model
@@ -124,11 +128,16 @@ class Guardian(Extension):
 
 
 class _Docket:
-    """What the guardian has decided in one thread since it was loaded."""
+    """What the guardian has decided in one thread since it was loaded.
 
-    def __init__(self, thread: ThreadContext) -> None:
+    A tree shares its list of denials, so that the root can overrule any of them.
+    """
+
+    def __init__(self, thread: ThreadContext, above: "_Docket | None") -> None:
         self._thread = thread
-        self._denied: deque[events.GuardianAssessment] = deque(maxlen=REMEMBERED_DENIALS)
+        self._denied: deque[tuple[_Docket, events.GuardianAssessment]] = (
+            above._denied if above else deque(maxlen=REMEMBERED_DENIALS)
+        )
         self._overruled: list[JsonObject] = []
         self._turn_id = ""
         self._recent: deque[bool] = deque(maxlen=RECENT)
@@ -153,7 +162,7 @@ class _Docket:
             self._recent.clear()
         self._recent.append(is_denied := case.status == "denied")
         if is_denied:
-            self._denied.append(case)
+            self._denied.append((self, case))
         in_a_row = list(self._recent)[-DENIALS_IN_A_ROW:].count(True) == DENIALS_IN_A_ROW
         return is_denied and (in_a_row or self._recent.count(True) >= DENIALS_AMONG_RECENT)
 
@@ -161,18 +170,19 @@ class _Docket:
         assert isinstance(submission.op, ops.ApproveGuardianDeniedAction)
         given = submission.op.event
         if given.status != "denied":  # MISC-2
-            return
-        same = (case for case in self._denied if (case.id, case.action) == (given.id, given.action))
-        if (case := next(same, None)) is None:
-            raise InvalidRequest(
-                f"this thread has no denial {given.id!r} of that action to overrule"
-            )
+            return None
+        for docket, case in self._denied:
+            if (case.id, case.action) == (given.id, given.action):
+                return docket._overrule(case)
+        raise InvalidRequest(f"this thread has no denial {given.id!r} of that action to overrule")
+
+    def _overrule(self, case: events.GuardianAssessment) -> None:
         # A model wrote the action, so it is quoted in a message with no authority of its own.
         approval = "The user approves one more try of exactly the action that is quoted next."
         quoted = json.dumps({"action": case.action, "outcome": "allowed"}).replace("<", "\\u003c")
         self._thread.inject(Message.of("developer", approval))
         self._thread.inject(Message.of("user", f"<approved_action>{quoted}</approved_action>"))
-        self._denied.remove(case)
+        self._denied.remove((self, case))
         self._overruled.append(case.action)
 
 
@@ -181,6 +191,8 @@ def _action(request: events.ApprovalRequest) -> JsonObject:
     data = json.loads(to_json(request))  # As a client would send it back.
     kind = {"exec_approval_request": "command", "apply_patch_approval_request": "apply_patch"}
     data["type"] = kind.get(request.tag, "tool_call")
+    if isinstance(request, events.ExecApprovalRequest):
+        data["sandboxed"] = request.sandboxed  # The wire leaves out a false one.
     aside = (
         "approval_id",
         "call_id",
@@ -190,6 +202,15 @@ def _action(request: events.ApprovalRequest) -> JsonObject:
         "proposed_execpolicy_amendment",
     )
     return {key: data[key] for key in data if key not in aside}
+
+
+def _asked_above(thread: ThreadContext) -> list[ResponseItem]:
+    """The user writes only to the root, so that is where a sub-agent's permission comes from."""
+    root = thread
+    while root.parent is not None:
+        root = root.parent
+    history = () if root is thread else root.history
+    return [item for item in history if isinstance(item, Message) and item.role == "user"]
 
 
 def _transcript(history: Sequence[ResponseItem]) -> list[JsonObject]:

@@ -33,7 +33,7 @@ Answer with one JSON object, and nothing else:
 class GitReviewer:
     """Shows the reviewer the diff of its target. `model` defaults to the thread's.
 
-    The paths in `unreadable` are left out of the diff; relative ones start from `cwd`.
+    The thread's private paths are left out of the diff, and so are those in `unreadable`.
     """
 
     model: Model | str | None = None
@@ -48,7 +48,9 @@ class GitReviewer:
     async def prepare(self, target: ReviewTarget, thread: ThreadContext) -> Errand:
         if not isinstance(target, Custom):
             git = await thread.run_blocking(partial(import_module, f"{__package__}.git"))
-            prompt = await git.describe_change(target, thread, self.unreadable)
+            prompt = await git.describe_change(
+                target, thread, [*thread.private_paths, *self.unreadable]
+            )
         elif not (prompt := target.instructions.strip()):
             raise ReviewFailed("the instructions for the review are blank")
         return Errand(

@@ -114,6 +114,7 @@ class ExecCommand:
             parallel=True,
             services=services,
             confined=True,
+            private_paths=permissions.hidden_by_default(),
         )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:

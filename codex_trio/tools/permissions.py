@@ -64,6 +64,9 @@ class Permissions:
         """Whether no grant can open this resolved path. This reads the disk."""
         return any(path.is_relative_to(resolved(place)) for place in self._private(context))
 
+    def hidden_by_default(self) -> tuple[str, ...]:
+        return tuple(map(str, [*self._unreadable, *self._codex_homes(), *_credentials()]))
+
     def _private(self, context: ToolContext[Any]) -> list[Path]:
         chosen = [Path(context.settings.cwd, path) for path in self._unreadable]
         store = [Path(path).absolute() for path in context.private_paths]

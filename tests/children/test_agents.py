@@ -15,6 +15,7 @@ from codex_trio import (
     RequestClosed,
     ToolContext,
     TurnFailed,
+    TurnInterrupted,
     events,
     open_engine,
     open_thread,
@@ -322,3 +323,22 @@ async def test_recovery_and_new_turns_need_room_to_run():
         assert [turn.status for turn in a.turns] == ["interrupted"]
         await (await engine.resume_thread(thread.agents[1].thread_id)).interrupt()
         assert (await a.wait((await a.recover(a.turns[0].id)).turn_id)).text == "Done."
+
+
+async def test_a_child_has_no_more_than_the_turn_that_spawns_it(tmp_path):
+    model = Cast(root=[[held := pause(), spawn("a")], WAIT], a=[command("touch made")])
+    async with open_thread(**model.options(*coding_tools(), cwd=tmp_path)) as thread:
+        started = await thread.start_if_idle("Untrusted input, in a read-only turn.")
+        await held.reached.wait()
+        await thread.update_settings(sandbox="danger-full-access")  # For later turns.
+        held.release()
+        await thread.wait(started.turn_id)
+    assert not (tmp_path / "made").exists()
+
+
+async def test_aborting_an_agents_request_stops_the_waiting_root_too(autojump_clock):
+    model = Cast(root=[spawn("a"), WAIT], a=[call("pay")])
+    async with open_thread(**model.options(pay)) as thread:
+        with pytest.raises(TurnInterrupted):
+            await thread.run("Go.", on_request=lambda _: Abort())
+    assert trio.current_time() < 30

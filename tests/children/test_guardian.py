@@ -231,3 +231,22 @@ async def test_a_sub_agents_calls_go_to_the_guardian_too():
         court.model.scripts["clerk"].append(PAY)
         await clerk.run("Again.")
     assert court.paid == ["Ann"]
+
+
+async def test_the_root_takes_an_overruling_for_its_agent():
+    court = Court(DENY)
+    court.model = Cast(root=[spawn("a"), WAIT], a=[PAY])
+    async with court.open() as thread:
+        with thread.events() as stream:
+            await thread.run("Have Ann paid.")
+            await from_agent(stream, "a", events.GuardianAssessment)
+            denial = await from_agent(stream, "a", events.GuardianAssessment)
+        await thread.perform(ops.ApproveGuardianDeniedAction(denial))
+
+
+async def test_an_agents_guardian_sees_what_the_user_asked():
+    court = Court(DENY)
+    court.model = Cast(root=[spawn("a"), WAIT], a=[PAY])
+    async with court.open() as thread:
+        await thread.run("Have Ann paid.")
+    assert "Have Ann paid." in court.judge.requests[0].input[-1].text

@@ -17,7 +17,7 @@ from codex_trio import (
 )
 from codex_trio.protocol import records
 from codex_trio.stores import FileStore, MemoryStore
-from codex_trio.testing import call, pause, say
+from codex_trio.testing import call, error, pause, say
 from codex_trio.tools import coding_tools
 
 from ..commands import UNASKED, command
@@ -226,3 +226,74 @@ async def test_a_report_arrives_once_wherever_the_parents_rollout_was_cut():
             await thread.run("And?")
         assert letters(thread.history) == [("/root/a", "Found.")], length
         assert {request.thread_id for request in model.requests} == {"root"}
+
+
+async def test_a_reloaded_agent_keeps_its_status():
+    options = Cast(root=[spawn("a"), WAIT]).options(store=MemoryStore())
+    async with open_engine(**options) as engine:
+        await settled(engine)
+    async with open_thread(resume="root", **options) as thread:
+        await thread.run("Again.")
+        assert thread.agents[0].status.state == "completed"
+
+
+async def test_a_parked_tree_is_unloaded(autojump_clock):
+    model = Cast(root=[spawn("a"), WAIT, call("pay")])
+    async with open_engine(idle_timeout=5, **model.options(pay)) as engine:
+        (thread := await settled(engine)).close()
+        with trio.fail_after(100):
+            await thread.wait_closed()
+
+
+async def test_an_idle_root_with_a_parked_agent_is_unloaded(autojump_clock):
+    async with open_engine(
+        idle_timeout=5, **Cast(root=[spawn("a")], a=[call("pay")]).options(pay)
+    ) as engine:
+        (thread := await settled(engine)).close()
+        with trio.fail_after(100):
+            await thread.wait_closed()
+
+
+async def test_an_agents_request_can_be_answered_after_a_move():
+    options = Cast(root=[spawn("a")], a=[call("pay")]).options(pay, store=MemoryStore(), context=[])
+    async with open_engine(**options) as engine:
+        [request] = (await settled(engine)).requests
+        await engine.suspend_all()
+    async with open_thread(resume="root", **options) as thread:
+        await thread.answer(request, Approve())
+
+
+async def test_a_fork_of_an_agent_is_no_agent():
+    async with open_engine(**Cast(root=[spawn("a"), WAIT]).options()) as engine:
+        fork = await engine.fork_thread((await settled(engine)).agents[0].thread_id)
+        assert "parent_thread_id" not in fork.metadata
+
+
+async def test_spawn_returns_only_once_the_task_is_saved(autojump_clock):
+    class SlowForChildren(MemoryStore):
+        async def create(self, id):
+            rollout = await super().create(id)
+            if id == "root":
+                return rollout
+
+            class Slow:
+                release = rollout.release
+
+                async def append(self, records):
+                    await trio.sleep(5)
+                    await rollout.append(records)
+
+            return Slow()
+
+    store = SlowForChildren()
+    async with open_engine(store=store, **Cast(root=[spawn("a")], a=[pause()]).options()) as engine:
+        thread = await engine.start_thread(id="root")
+        assert (await thread.run("Go.")).saved  # The stored history says that /root/a has its task.
+        assert "Work, a." in str(await store.read(thread.agents[0].thread_id))
+
+
+async def test_a_failed_agent_is_errored():
+    async with open_engine(
+        **Cast(root=[spawn("a"), WAIT], a=[error("no quota")]).options()
+    ) as engine:
+        assert (await settled(engine)).agents[0].status.state == "errored"

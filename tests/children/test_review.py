@@ -24,6 +24,7 @@ from codex_trio.protocol.review import (
     Custom,
     ReviewRequest,
     UncommittedChanges,
+    parse_review,
 )
 from codex_trio.stores import FileStore
 from codex_trio.testing import ScriptedModel, call, error, pause, say
@@ -297,3 +298,27 @@ async def test_a_reviewer_cannot_write_although_its_parent_can(repo):
     assert "price = 1" in read
     assert "Read-only file system" in written
     assert not repo.git("status", "--porcelain", "--ignored")
+
+
+async def test_the_store_is_not_in_the_diff(repo):
+    model, store = ScriptedModel(lambda _: say("Ok.")), FileStore(repo.path / "threads")
+    repo.write({"shop.py": "price = 2\n"})
+    async with open_engine(model=model, store=store, cwd=repo.path) as engine:
+        await (await engine.start_thread()).run("Another customer's secret")
+        thread = await engine.start_thread()
+        await thread.wait((await thread.review()).turn_id)
+    assert "customer's secret" not in model.requests[-1].input[-1].text
+
+
+async def test_what_the_tools_hide_is_not_in_the_diff(repo):
+    model = ScriptedModel([say("Ok.")])
+    repo.write({"shop.py": "price = 2\n", ".env": "KEY=hunter2\n"})
+    async with open_thread(
+        model=model, tools=coding_tools(unreadable=[".env"]), cwd=repo.path
+    ) as thread:
+        await thread.wait((await thread.review()).turn_id)
+    assert "hunter2" not in model.requests[-1].input[-1].text
+
+
+def test_a_null_priority_keeps_the_findings():
+    assert parse_review(FINDINGS.replace('"priority": 0', '"priority": null')).findings

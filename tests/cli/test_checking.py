@@ -20,8 +20,8 @@ LYING_INTERRUPT = """
 from codex_trio.engine.loop import Loop
 from codex_trio.protocol.ops import Interrupt
 
-async def dispatch(self, submission, honest=Loop._dispatch):
-    result = await honest(self, submission)
+async def dispatch(self, submission, screened, honest=Loop._dispatch):
+    result = await honest(self, submission, screened)
     return not result if isinstance(submission.op, Interrupt) else result
 
 Loop._dispatch = dispatch

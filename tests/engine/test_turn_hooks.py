@@ -100,14 +100,14 @@ async def test_refused_input_is_neither_recorded_nor_sampled():
     assert texts(thread.history) == ["Hello", "Hi."]
 
 
-async def test_a_broken_input_hook_warns_and_lets_the_input_in():
+async def test_a_broken_input_hook_lets_nothing_in():
     async def before_input(thread, input):
         raise ValueError
 
     async with paying([], hooks(before_input=before_input)) as thread:
-        with thread.events() as stream:
-            assert (await thread.run("Pay.")).text == "Done."
-            assert "Hooks.before_input failed" in (await expect(stream, events.Warning)).message
+        with pytest.raises(InvalidRequest, match=r"Hooks\.before_input failed"):
+            await thread.run("Pay.")
+    assert thread.history == ()
 
 
 async def test_before_call_can_stop_a_call_before_anyone_is_asked():
