@@ -255,6 +255,8 @@ class Session:
         found, parent = found_in(self.state) if self._resumed else None, self.family.parent
         lineage = (parent.id, self.limits.running_agents) if parent else ()
         self._log(trace.Opened, self._resumed, found, *lineage)
+        if self.slot.is_draining:  # Since before its first step.
+            self._log(trace.Draining, True)
         await self._hooks.call("on_thread_start")
         if self._resumed:
             await self._hooks.call("on_thread_resume")

@@ -11,7 +11,7 @@ from ...ports import Extension, ThreadContext, ToolContext
 from ...ports import Stage as TeardownStage
 from ...protocol import events, ops
 from ...protocol.answers import Approve, Decision, Deny
-from ...protocol.errors import CodexError, InvalidRequest, ReentrantCall, ToolError
+from ...protocol.errors import CodexError, Fatal, InvalidRequest, ReentrantCall, ToolError
 from ...protocol.items import Call, Message, ToolOutput
 from ...tools import tool
 from ..simulation import InjectedFault
@@ -171,4 +171,5 @@ class EngineMachine(ThreadMachine):
         return super()._thread_options() | own
 
     def _is_failure(self, error: BaseException) -> bool:
-        return not isinstance(error, InjectedFault | TimeoutError)
+        is_late_service = isinstance(error, Fatal) and self._stage.has_starved
+        return not (is_late_service or isinstance(error, InjectedFault | TimeoutError))
