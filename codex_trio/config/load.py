@@ -13,11 +13,13 @@ from ..ports import Extension
 from ..protocol.errors import ConfigError
 from ..protocol.settings import ReasoningSummary
 from ..services.guardian import INSTRUCTIONS, Guardian
+from ..services.hooks import CommandHooks
 from ..services.review import GitReviewer
 from ..tools import RuleFiles, agent_tools, coding_tools
 from ..tools.user_shell import LoginShell
 from .context import context_of
 from .files import read_text
+from .hooks import hooks_of
 from .layers import Sources, Stack
 from .permissions import (
     approval_policy_of,
@@ -28,6 +30,7 @@ from .permissions import (
 )
 from .prompts import CODING_INSTRUCTIONS
 from .provider import model_of
+from .realtime import realtime_of
 from .reloading import Reloader
 from .requirements import requirements_of
 from .table import Name, Positive, Table, dotted
@@ -79,12 +82,13 @@ def load_config(
         codex_home=home,
     )
     tools += agent_tools() if reading.has_agents else []
-    reloader = Reloader(reading.context, partial(_read_again, sources, rules))
+    hooks = CommandHooks(reading.hooks)
+    reloader = Reloader(reading.context, partial(_read_again, sources, rules, hooks))
     options = reading.options | ThreadOptions(
         tools=[tool for tool in tools if tool.spec.name not in reading.tools_off],
         shell=LoginShell(environment=reading.environment),
         extensions=reloader.extensions,
-        services=[reloader],
+        services=[reloader, hooks, reading.realtime],
     )
     return Config(
         options=options,
@@ -95,7 +99,7 @@ def load_config(
     )
 
 
-def _read_again(sources: Sources, rules: RuleFiles) -> list[Extension]:
+def _read_again(sources: Sources, rules: RuleFiles, hooks: CommandHooks) -> list[Extension]:
     reading = _Reading(sources)
     before, rules.folders = rules.folders, reading.rule_folders  # Trust may have changed.
     try:
@@ -103,6 +107,7 @@ def _read_again(sources: Sources, rules: RuleFiles) -> list[Extension]:
     except ConfigError:
         rules.folders = before
         raise
+    hooks.hooks = tuple(reading.hooks)
     return reading.context
 
 
@@ -124,7 +129,7 @@ class _Reading:
         trust = stack.projects.trust_of(sources.cwd)
         sandbox = sandbox_of(keys, trust, required)
         self.options = _tuning(keys) | ThreadOptions(
-            model=model_of(keys),
+            model=(model := model_of(keys)),
             instructions=_instructions(keys, stack),
             cwd=str(sources.cwd),
             sandbox=sandbox,
@@ -144,7 +149,9 @@ class _Reading:
         self.allow_login_shell: bool = keys.get("allow_login_shell", bool, True)
         self.tools_off = tools_switched_off(keys)
         self.rule_folders = [folder / "rules" for folder in stack.folders]
-        refuse_unsafe(keys, stack, sandbox)
+        self.realtime = realtime_of(keys, model)
+        self.hooks = hooks_of(keys, stack, sources)
+        refuse_unsafe(keys, sandbox)
         self.ignored = tuple(sorted(map(dotted, keys.unread())))
 
 

@@ -28,7 +28,6 @@ REVIEWERS: Mapping[str, ApprovalsReviewer] = {
 _MOOT = (
     "allow_appshots",
     "allow_browser_and_computer_use",
-    "allow_managed_hooks_only",
     "allow_remote_control",
     "allowed_web_search_modes",
     "apps",
@@ -112,6 +111,7 @@ def requirements_of(stack: Stack) -> Requirements:
     if keys.get("allow_login_shell", bool) is False:
         pinned["allow_login_shell"] = False
     policy = keys.get("guardian_policy_config", str, "").strip()
+    keys.accept("allow_managed_hooks_only", "hooks")  # `hooks_of` reads these.
     keys.accept(*_MOOT)
     for name, *_ in keys.unread():
         raise keys.unsafe(name, "this requirement", "ask your administrator")

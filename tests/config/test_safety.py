@@ -1,6 +1,5 @@
 """Requirements, and the keys that are not safe to ignore."""
 
-import json
 
 import pytest
 
@@ -15,7 +14,6 @@ from codex_trio.protocol.inputs import Text, UserInput
 
 from .machine import REQUIREMENTS, USER
 
-GUARD = {"hooks": [{"type": "command", "command": "check"}]}
 LIMITS = """
 allowed_approval_policies = ["untrusted", "on-request"]
 allowed_sandbox_modes = ["read-only"]
@@ -46,18 +44,6 @@ allowed_approvals_reviewers = ["user"]
 def test_a_restriction_that_would_be_lost_stops_the_load(machine, text, key):
     path = machine.write(USER, text)
     assert machine.refusal().startswith(f"{path}: {key}: ")
-
-
-def test_only_hooks_that_can_block_stop_the_load(machine):
-    background = {"hooks": [{"command": "log", "async": True}]}
-    name = "home/.codex/hooks.json"
-    machine.write(name, json.dumps({"hooks": {"Stop": [GUARD], "PreToolUse": [background]}}))
-    assert machine.root / name in machine.load().files
-    machine.write(name, json.dumps({"hooks": {"PermissionRequest": [GUARD]}}))
-    assert "hooks.json: hooks.PermissionRequest" in machine.refusal()
-    assert machine.load("features.hooks=false").files == ()
-    machine.write(REQUIREMENTS, "features.hooks = true")
-    assert "hooks.PermissionRequest" in machine.refusal("features.hooks=false")
 
 
 def test_built_in_permission_profiles_are_sandbox_modes(machine):
