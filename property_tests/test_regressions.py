@@ -9,14 +9,15 @@ import trio
 from codex_trio import (
     Approve,
     CodexError,
-    Mail,
+    Limits,
     TurnSuspended,
     events,
     ops,
     tool,
 )
 from codex_trio.testing import ScriptedModel, call, explore, pause, say
-from tests.engine.support import begin, expect
+from codex_trio.tools import agent_tools
+from tests.engine.support import begin, expect, mail
 
 logger = logging.getLogger("codex_trio")
 
@@ -25,6 +26,12 @@ logger = logging.getLogger("codex_trio")
 async def pay() -> str:
     """Pay."""
     return "paid"
+
+
+@tool
+async def nap() -> None:
+    """Take a while."""
+    await trio.sleep(10)
 
 
 @explore(schedules=30)
@@ -96,7 +103,45 @@ async def test_trigger_mail_that_a_closing_thread_left_is_adopted(sim):
     hold = pause()
     async with sim.open_thread(model=ScriptedModel([hold])) as thread:
         await begin(thread, hold)
-        await thread.perform(ops.InterAgentCommunication(Mail("/root/a", "/root", "Wake", True)))
+        await thread.perform(mail("Wake", trigger=True))
     async with sim.open_engine(model=ScriptedModel([say("Awake.")])) as engine:
         adopted = await anext(engine.adopt())
         assert (await adopted.wait(adopted.turns[-1].id)).text == "Awake."
+
+
+@explore(schedules=100)
+async def test_a_drain_that_is_cancelled_lets_its_threads_go_on(sim):
+    model = ScriptedModel([[call("nap"), call("nap")], say("Rested.")])
+    async with sim.open_engine(model=model, tools=[nap]) as engine:
+        thread = await engine.start_thread()
+        started = await thread.start_if_idle("Go")
+        await trio.sleep(1)
+        with trio.move_on_after(1):
+            await engine.suspend_all(drain=60)
+        assert (await thread.wait(started.turn_id)).text == "Rested."
+
+
+@explore(schedules=200)
+async def test_a_tree_of_three_is_loaded_again(sim):
+    def spawning(request):
+        if len(request.input) > 2:
+            return say("Done.")
+        return [call("spawn_agent", task_name="a", message="Go")]
+
+    limits = Limits(agent_depth=2)
+    options = {"model": ScriptedModel(spawning), "tools": agent_tools(), "limits": limits}
+    async with sim.open_thread(id="t", **options) as thread:
+        await thread.run("Go")
+        await trio.sleep(1)
+    async with sim.open_thread(resume="t", **options) as thread:
+        assert [agent.path for agent in thread.agents] == ["/root/a", "/root/a/a"]
+
+
+@explore(schedules=300)
+async def test_a_suspension_flushes_the_successor_that_it_takes(sim):
+    hold = pause()
+    async with sim.open_thread(model=ScriptedModel([[say("One."), hold], pause()])) as thread:
+        first = await begin(thread, hold)
+        await thread.submit(mail("Next", trigger=True))
+        outcome, _ = await sim.race(thread.suspend, hold.release)
+        sim.sometimes(getattr(outcome, "turn_id", first) != first, "the successor is taken")

@@ -24,7 +24,12 @@ async def release_all(sessions: list["Session"], drain: float) -> Outcomes:
     for session in sessions:
         session.drain(True)
     roots = [session for session in sessions if session.family.parent is None]
-    await _release_each(roots, trio.current_time() + drain, outcomes)
+    try:
+        await _release_each(roots, trio.current_time() + drain, outcomes)
+    finally:  # A thread that is still here, after an error or a cancellation, goes on.
+        for session in sessions:
+            if session.queue.is_open:
+                session.drain(False)
     return outcomes
 
 
@@ -53,7 +58,6 @@ async def _release(session: "Session") -> SuspendOutcome | CodexError:
     except CodexError as error:
         outcome = error
     if isinstance(outcome, CodexError | HasLiveDescendants):
-        session.drain(False)
         return outcome
     session.queue.close()
     await session.closed.wait()
