@@ -15,9 +15,10 @@ from .engine.engine import Configure, Engine, run_engine
 from .engine.options import ThreadOptions
 from .engine.session import Shared
 from .engine.thread import Thread
-from .ports import System, ThreadStore, ToolContext
+from .ports import RunningService, Stage, System, ThreadContext, ThreadStore, ToolContext
 from .protocol.errors import InvalidRequest
 from .protocol.items import ResponseItem
+from .protocol.ops import REALTIME_OPS
 from .protocol.tagged import JsonObject
 from .services.guardian import Guardian
 from .services.review import GitReviewer
@@ -53,6 +54,20 @@ class LazyShell:
         await module.LoginShell().run(command, context, report)
 
 
+class LazyRealtime:
+    """`Realtime()`, which costs nothing to import until a client uses it."""
+
+    ops = REALTIME_OPS
+    tools = ()
+    stage = Stage.REALTIME
+
+    async def serve(
+        self, thread: ThreadContext, *, task_status: trio.TaskStatus[RunningService]
+    ) -> None:
+        module = await thread.run_blocking(partial(import_module, "codex_trio.services.realtime"))
+        await module.Realtime().serve(thread, task_status=task_status)
+
+
 def open_engine(
     *,
     store: ThreadStore | None = None,
@@ -77,6 +92,7 @@ def open_engine(
     defaults.setdefault("shell", LazyShell())
     defaults.setdefault("reviewer", GitReviewer())
     defaults.setdefault("guardian", Guardian())
+    defaults.setdefault("realtime", LazyRealtime())
     return run_engine(shared, defaults, configure, idle_timeout)
 
 

@@ -76,6 +76,7 @@ class ThreadOptions(SettingsOptions, total=False):
     shell: UserShell
     reviewer: Reviewer
     guardian: Service
+    realtime: Service
     requirements: Callable[[Settings], None]
     limits: Limits
     interrupt_marker: bool
@@ -108,6 +109,7 @@ class Equipment:
         services = chosen["services"] = _once_each(
             *(service for spec in specs for service in spec.services),
             *chosen.get("services", ()),
+            options["realtime"],
             options["guardian"],  # Last, so that any other extension decides first.
         )
         chosen["extensions"] = _once_each(

@@ -87,7 +87,7 @@ class Services:
 
     def start_eager(self) -> None:
         for service in self._services:
-            if getattr(service, "is_eager", False):
+            if getattr(service, "is_eager", False) and id(service) not in self._launches:
                 self._launch(service)
 
     def _launch(self, service: Service) -> _Launch:

@@ -29,6 +29,10 @@ def size_of(value: records.Record | events.EventMsg) -> int:
         case events.PatchApplyBegin():  # Its end shares the changes.
             texts = (text for change in value.changes.values() for text in change.values())
             return OVERHEAD + sum(len(text) for text in texts if isinstance(text, str))
+        case (
+            events.RealtimeConversationRealtime() | events.HookCompleted() | events.McpToolCallEnd()
+        ):
+            return OVERHEAD + len(to_json(value))
         case events.AgentEvent():
             return size_of(value.msg)
         case events.ToolProgress() | events.Warning():

@@ -212,6 +212,16 @@ class RealtimeConversationListVoices(Op):
     pass
 
 
+REALTIME_OPS = (
+    RealtimeConversationStart,
+    RealtimeConversationAudio,
+    RealtimeConversationText,
+    RealtimeConversationSpeech,
+    RealtimeConversationClose,
+    RealtimeConversationListVoices,
+)
+
+
 @frozen
 class TurnLocals:
     """What a turn takes from its caller that no store can hold."""

@@ -80,7 +80,7 @@ def _after_teardown(state: State, cause: Action, action: Action) -> Move:
     turn, disk = state.turn, state.disk
     if turn and turn.stop and not turn.calls and not disk.dirty:
         # Teardown began earlier than it shows, so the latest flush may have been the turn's last.
-        saved = disk.flushing is None or disk.failure == "reported"
+        saved = disk.flushing in (None, 0) or disk.failure == "reported"
         state = state._replace(turn=turn._replace(ending="saved" if saved else "flushing"))
     elif turn and disk.failure == "reported":
         state = state._replace(turn=turn._replace(ending="saved"))

@@ -8,7 +8,6 @@ from codex_trio import (
     ReentrantCall,
     Stage,
     ToolContext,
-    UnsupportedOperation,
     events,
     items,
     open_engine,
@@ -193,10 +192,20 @@ async def test_a_service_that_crashes_is_reported_and_started_again():
         assert service.life == ["start", "start"]
 
 
-async def test_an_op_that_no_service_declares_is_refused():
+@pytest.mark.parametrize(
+    "op",
+    [
+        ops.CleanBackgroundTerminals(),
+        ops.RefreshMcpServers(),
+        ops.ReloadUserConfig(),
+        ops.RealtimeConversationListVoices(),
+        ops.RealtimeConversationClose(),
+    ],
+)
+async def test_a_plain_thread_takes_the_ops_of_services(op):
     async with serving() as thread:
-        with pytest.raises(UnsupportedOperation):
-            await thread.perform(ops.RealtimeConversationStart("audio"))
+        assert await thread.perform(op) is None
+        assert thread.status.state == "pending_init"
 
 
 @pytest.mark.parametrize("moment", ["on_start", "on_op"])

@@ -39,14 +39,7 @@ class Realtime:
         timeout: Seconds to connect, and to send one message.
     """
 
-    ops = (
-        ops.RealtimeConversationStart,
-        ops.RealtimeConversationAudio,
-        ops.RealtimeConversationText,
-        ops.RealtimeConversationSpeech,
-        ops.RealtimeConversationClose,
-        ops.RealtimeConversationListVoices,
-    )
+    ops = ops.REALTIME_OPS
     tools = ()
     stage = Stage.REALTIME
 

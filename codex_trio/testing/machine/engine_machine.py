@@ -165,7 +165,7 @@ class EngineMachine(ThreadMachine):
         services = [
             StandIn(self, running, TeardownStage.MCP, (ops.RefreshMcpServers,)),
             StandIn(self, running, TeardownStage.TERMINALS, (ops.CleanBackgroundTerminals,)),
-            StandIn(self, running, TeardownStage.REALTIME, tuple(map(type, _REALTIME))),
+            StandIn(self, running, TeardownStage.REALTIME, ops.REALTIME_OPS),
         ]
         own = {"extensions": [Meddler(self)] if has_hooks else [], "services": services}
         return super()._thread_options() | own
