@@ -14,6 +14,7 @@ from ..protocol.errors import ConfigError
 from ..protocol.settings import ReasoningSummary
 from ..services.guardian import INSTRUCTIONS, Guardian
 from ..services.hooks import CommandHooks
+from ..services.mcp import Mcp
 from ..services.review import GitReviewer
 from ..tools import RuleFiles, agent_tools, coding_tools
 from ..tools.user_shell import LoginShell
@@ -21,6 +22,7 @@ from .context import context_of
 from .files import read_text
 from .hooks import hooks_of
 from .layers import Sources, Stack
+from .mcp_servers import mcp_servers_of
 from .permissions import (
     approval_policy_of,
     approvals_reviewer_of,
@@ -29,7 +31,7 @@ from .permissions import (
     tools_switched_off,
 )
 from .prompts import CODING_INSTRUCTIONS
-from .provider import model_of
+from .provider import model_of, provider_of
 from .realtime import realtime_of
 from .reloading import Reloader
 from .requirements import requirements_of
@@ -47,6 +49,7 @@ class Config:
 
     options: ThreadOptions = field(repr=False)
     codex_home: Path
+    model_provider: str
     files: tuple[Path, ...]
     ignored: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -83,23 +86,28 @@ def load_config(
     )
     tools += agent_tools() if reading.has_agents else []
     hooks = CommandHooks(reading.hooks)
-    reloader = Reloader(reading.context, partial(_read_again, sources, rules, hooks))
+    mcp = Mcp(reading.mcp_servers)
+    read_again = partial(_read_again, sources, rules, hooks, mcp)
+    reloader = Reloader(reading.context, read_again, mcp.prewarm)
     options = reading.options | ThreadOptions(
         tools=[tool for tool in tools if tool.spec.name not in reading.tools_off],
         shell=LoginShell(environment=reading.environment),
         extensions=reloader.extensions,
-        services=[reloader, hooks, reading.realtime],
+        services=[reloader, hooks, mcp, reading.realtime],
     )
     return Config(
         options=options,
         codex_home=home,
+        model_provider=reading.provider,
         files=tuple(reading.stack.files),
         ignored=reading.ignored,
         warnings=tuple(reading.stack.warnings),
     )
 
 
-def _read_again(sources: Sources, rules: RuleFiles, hooks: CommandHooks) -> list[Extension]:
+def _read_again(
+    sources: Sources, rules: RuleFiles, hooks: CommandHooks, mcp: Mcp
+) -> list[Extension]:
     reading = _Reading(sources)
     before, rules.folders = rules.folders, reading.rule_folders  # Trust may have changed.
     try:
@@ -108,6 +116,7 @@ def _read_again(sources: Sources, rules: RuleFiles, hooks: CommandHooks) -> list
         rules.folders = before
         raise
     hooks.hooks = tuple(reading.hooks)
+    mcp.servers = reading.mcp_servers
     return reading.context
 
 
@@ -145,12 +154,14 @@ class _Reading:
             self.options["guardian"] = Guardian(instructions=f"{INSTRUCTIONS}\n\n{added}")
         self.has_agents: bool = keys.table("features").get("multi_agent", bool, False)
         self.context = context_of(keys, sources, stack.projects)
+        self.provider = provider_of(keys)
         self.environment = environment_of(keys)
         self.allow_login_shell: bool = keys.get("allow_login_shell", bool, True)
         self.tools_off = tools_switched_off(keys)
         self.rule_folders = [folder / "rules" for folder in stack.folders]
         self.realtime = realtime_of(keys, model)
         self.hooks = hooks_of(keys, stack, sources)
+        self.mcp_servers = mcp_servers_of(keys, stack)
         refuse_unsafe(keys, sandbox)
         self.ignored = tuple(sorted(map(dotted, keys.unread())))
 

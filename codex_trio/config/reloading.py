@@ -1,6 +1,6 @@
 """`ReloadUserConfig`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 from attrs import frozen
@@ -21,8 +21,12 @@ class Reloader:
     stage = Stage.TURN
 
     def __init__(
-        self, context: Sequence[Extension], read_again: Callable[[], Sequence[Extension]]
+        self,
+        context: Sequence[Extension],
+        read_again: Callable[[], Sequence[Extension]],
+        after_reload: Callable[[ThreadContext], Awaitable[None]],
     ) -> None:
+        self.after_reload = after_reload
         self.context = context
         self.extensions = [Briefing(self, index) for index in range(len(context))]
         self._read_again = read_again
@@ -59,3 +63,4 @@ class _Running:
             await self.thread.run_blocking(self.reloader.reload)
         except ConfigError as error:
             raise ConfigError(f"The old configuration stays. {error}") from None
+        await self.reloader.after_reload(self.thread)

@@ -37,7 +37,6 @@ _MOOT = (
     "feedback",
     "in_app_browser",
     "marketplaces",
-    "mcp_servers",
     "plugins",
     "windows",
 )
@@ -112,6 +111,7 @@ def requirements_of(stack: Stack) -> Requirements:
         pinned["allow_login_shell"] = False
     policy = keys.get("guardian_policy_config", str, "").strip()
     keys.accept("allow_managed_hooks_only", "hooks")  # `hooks_of` reads these.
+    keys.accept("mcp_servers")  # `mcp_servers_of` reads this.
     keys.accept(*_MOOT)
     for name, *_ in keys.unread():
         raise keys.unsafe(name, "this requirement", "ask your administrator")

@@ -158,12 +158,11 @@ def test_keys_without_effect_are_listed(machine):
         notify = ["beep"]
         tui = {theme = "dark"}
         features = {memories = true, view_image = true}
-        mcp_servers.docs = {command = "docs"}
         model_providers.unused = {wire_api = "chat"}
         """,
     )
     config = machine.load()
-    assert config.ignored == ("features.memories", "mcp_servers", "notify", "tui")
+    assert config.ignored == ("features.memories", "notify", "tui")
     assert config.options["approval_policy"] == "on-request"
 
 
