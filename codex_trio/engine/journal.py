@@ -19,6 +19,8 @@ from .tracing import TraceLog
 FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY = 0.25, 5.0
 #: A slow append outlasts its waiters; one that takes this many deadlines is started again.
 PATIENCE_IN_DEADLINES = 6
+#: A pause of this process, however long, then costs the store only one slice of its time to answer.
+SLICES_OF_A_DEADLINE = 8
 
 
 class _Flush:
@@ -107,8 +109,10 @@ class Journal:
             return not self._unsaved
         flush = self._current if self._writing == len(self._unsaved) else self._next
         flush.wanted.set()
-        with trio.move_on_after(self._limits.flush_deadline):
-            await flush.over.wait()
+        for _ in range(SLICES_OF_A_DEADLINE):
+            with trio.move_on_after(self._limits.flush_deadline / SLICES_OF_A_DEADLINE):
+                await flush.over.wait()
+                break
         if not flush.over.is_set():
             self._report(f"the store gave no answer in {self._limits.flush_deadline:g} seconds")
         return flush.ok

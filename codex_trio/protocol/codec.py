@@ -163,8 +163,8 @@ def _structure_error_info(data: Any, _: type) -> ErrorInfo:
     return info
 
 
-def _structure_output(data: Any, _: type) -> ToolOutput | None:
-    if data is None or isinstance(data, str):
+def _structure_output(data: Any, hint: Any) -> ToolOutput | None:
+    if isinstance(data, str) or (data is None and hint != ToolOutput):
         return data
     return _converter.structure(data, tuple[Part, ...])
 

@@ -16,6 +16,7 @@ from codex_trio import (
     ToolContext,
     TurnSuspended,
     events,
+    items,
     open_engine,
     open_thread,
     ops,
@@ -343,3 +344,10 @@ async def test_configure_cannot_wait_for_its_own_thread():
     async with open_engine(model=ScriptedModel([]), store=store, configure=configure) as engine:
         with pytest.raises(ReentrantCall):
             await engine.resume_thread("t")
+
+
+async def test_seeded_history_that_no_store_could_read_back_is_refused():
+    history = [items.FunctionCall("c", "look_up", "{}"), items.FunctionCallOutput("c", None)]
+    async with open_engine(model=ScriptedModel([])) as engine:
+        with pytest.raises(InvalidRequest, match="output"):
+            await engine.start_thread(history=history)
