@@ -20,7 +20,7 @@ FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY = 0.25, 5.0
 #: A slow append outlasts its waiters; one that takes this many deadlines is started again.
 PATIENCE_IN_DEADLINES = 6
 #: A pause of this process, however long, then costs the store only one slice of its time to answer.
-SLICES_OF_A_DEADLINE = 8
+SLICES_OF_A_DEADLINE = 2
 
 
 class _Flush:

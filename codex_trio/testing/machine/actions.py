@@ -36,7 +36,7 @@ class Kind(NamedTuple):
 
 KINDS: dict[str, Kind] = {}
 #: A client may act several times in a row, as people and retrying programs do.
-_TIMES = (1, 1, 1, 2, 2, 3)
+_TIMES = (1, 1, 2, 2, 3, 3)
 
 
 def action(weight: int, *, group: str = "any", **options: Sequence[Any]) -> Callable[[F], F]:
@@ -222,7 +222,7 @@ async def shell(stage: Stage, thread: Thread, n: int, bare: bool) -> None:
     await _send(thread, ops.RunUserShellCommand(f"s{n}"), bare)
 
 
-@action(2, blank=_RARELY, bare=_RARELY)
+@action(1, blank=_RARELY, bare=_RARELY)
 async def review(stage: Stage, thread: Thread, n: int, blank: bool, bare: bool) -> None:
     await _send(thread, ops.Review(ReviewRequest(Custom(" " if blank else f"r{n}"))), bare)
 

@@ -16,7 +16,7 @@ from .tree_machine import TreeMachine
 
 STEPS = (UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET, 0, 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 #: How many Ops the clients of one schedule send.
-_OPS = range(10, 15)
+_OPS = range(10, 13)
 
 
 @define

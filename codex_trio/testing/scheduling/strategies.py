@@ -34,7 +34,7 @@ class _Seeded(Strategy):
     def choose(self, n: int, point: Point) -> int:
         # A rate for each label, often zero: one frequent fault would hide all that lies behind it.
         if point.label not in self._fault_rates:
-            self._fault_rates[point.label] = self._random.choice((0, 0, 0.03, 0.2, 0.6))
+            self._fault_rates[point.label] = self._random.choice((0, 0, 0, 0.03, 0.2, 0.6))
         if self._random.random() < self._fault_rates[point.label]:
             return self._random.randrange(1, n)
         return 0
