@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/codex-trio demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --quiet --numprocesses=3
 
 live: .venv/installed
 	$(BIN)/pytest tests/live --capture=no --quiet --timeout=1800
