@@ -1,5 +1,6 @@
 """The manual's programs run, its links lead somewhere, and each of its rules has a check."""
 
+import ast
 import os
 import re
 import subprocess
@@ -49,13 +50,22 @@ def rules_named_in(*folders):
     return {rule for path in paths for rule in re.findall(RULE_ID, path.read_text())}
 
 
+def rules_named_by_tests(path):
+    """Only a test's docstring counts: a comment, or a file with no tests, checks nothing."""
+    tests = [
+        node
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        and node.name.startswith("test_")
+    ]
+    return {rule for test in tests for rule in re.findall(RULE_ID, ast.get_docstring(test) or "")}
+
+
 def test_each_rule_has_a_check():
     """The reference model applies it, or a test outside the model's own names it."""
-    folders = [path for path in (ROOT / "tests").iterdir() if path.name != "spec"]
-    at_top = {r for p in folders if p.is_file() for r in re.findall(RULE_ID, p.read_text())}
-    checked = CHECKED_RULES | at_top | rules_named_in(*folders, "property_tests")
+    paths = [path for path in ROOT.glob("tests/**/test_*.py") if path.parent.name != "spec"]
     assert documented_rules()
-    assert documented_rules() - checked == set()
+    assert documented_rules().difference(CHECKED_RULES, *map(rules_named_by_tests, paths)) == set()
 
 
 def test_each_rule_that_the_code_names_is_documented():

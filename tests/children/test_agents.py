@@ -283,7 +283,24 @@ async def test_closing_a_sub_agent_makes_room(limits, words):
     assert words in outputs(thread.history)[2]
 
 
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        (Limits(agent_depth=3, agents=2), "already 2 sub-agents"),
+        (Limits(agent_depth=2), "at most 2 deep"),
+    ],
+    ids=["number", "depth"],
+)
+async def test_a_limit_holds_for_the_whole_tree(limits, words):
+    """AGENT-3: no thread here has more than one sub-agent of its own."""
+    model = Cast(root=[spawn("a"), WAIT], a=[spawn("b"), WAIT], b=[spawn("c")])
+    async with open_thread(**model.options(limits=limits)) as thread:
+        await thread.run("Go.")
+    assert words in outputs(model.last_of("b").input)[0]
+
+
 async def test_by_default_a_sub_agent_has_none_of_its_own():
+    """AGENT-3."""
     model = Cast(root=[spawn("a"), WAIT], a=[spawn("b")])
     async with open_thread(**model.options()) as thread:
         await thread.run("Go.")
