@@ -3,6 +3,7 @@
 from .access import FULL_ACCESS, PROTECTED_NAMES, Access, Level
 from .approval import Verdict, input_needs_approval, is_planning, judge_command, judge_patch
 from .environment import DEFAULT_ENVIRONMENT, EnvironmentPolicy, command_environment
+from .patch_command import patch_in_command
 from .rule_syntax import allow_rule_text, parse_rules
 from .rules import Rule
 from .scripts import SHELLS, Script, read_script
@@ -25,5 +26,6 @@ __all__ = [
     "judge_command",
     "judge_patch",
     "parse_rules",
+    "patch_in_command",
     "read_script",
 ]

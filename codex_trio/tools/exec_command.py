@@ -20,6 +20,7 @@ from ..policy import (
     command_environment,
     input_needs_approval,
     judge_command,
+    patch_in_command,
     read_script,
 )
 from ..ports import PreparedCall, Service, ToolContext, ToolSpec
@@ -30,7 +31,7 @@ from ..protocol.events import ExecApprovalRequest
 from ..protocol.shapes import Shape
 from .apply_patch import ApplyPatch
 from .exec_report import ExecReport
-from .patching.invocation import is_bare_patch, patch_in_command
+from .patching.syntax import BEGIN
 from .permissions import Permissions
 from .rule_files import RuleFiles, RuleService, ThreadRules
 from .sandboxed_terminal import SandboxedTerminal
@@ -123,7 +124,7 @@ class ExecCommand:
             if invocation := patch_in_command(call.cmd):
                 folder, patch = Path(call.workdir or "", invocation[0]), invocation[1]
                 return await self._patches.prepare_patch(patch, folder, context)
-            if is_bare_patch(call.cmd):
+            if call.cmd.lstrip().startswith(BEGIN):  # A shell would run each of its lines.
                 raise ValueError("this is a patch, so give it to apply_patch")
             return await self._prepare(call, context)
         except (ValueError, OSError, ConfigError) as error:
@@ -161,10 +162,14 @@ class ExecCommand:
         run = partial(self._run, launch, call, context)
         if verdict.action == "run":
             return PreparedCall(run)
+        notes: tuple[str, ...] = ()
+        if access.confined and not verdict.sandboxed:
+            notes = await context.run_blocking(partial(_stand_ins, command, script, access, cwd))
+        reason = _reason(verdict, notes, call)
         request = ExecApprovalRequest(
-            command.argv, command.cwd, _reason(verdict, call), verdict.prefix, verdict.sandboxed
+            command.argv, command.cwd, reason, verdict.prefix, verdict.sandboxed
         )
-        return PreparedCall(run, request, (_approval_key(launch, script, call),))
+        return PreparedCall(run, request, ((_approval_key(launch, script, call), notes),))
 
     async def _run(self, launch: _Launch, call: _Arguments, context: ToolContext[Any]) -> str:
         async def needs_approval(later: ToolContext[Any]) -> bool:
@@ -232,11 +237,23 @@ def _find_shell(
     raise ValueError(f"there is no shell {name!r}")
 
 
-def _reason(verdict: Verdict, call: _Arguments) -> str | None:
+def _stand_ins(command: Command, script: Script, access: Access, cwd: str) -> tuple[str, ...]:
+    """With `.venv/bin` on `PATH`, the `git` that a user approves could be the model's own."""
+    search_path = os.pathsep.join(str(Path(command.cwd, p)) for p in os.get_exec_path(command.env))
+    notes = []
+    for name in sorted({argv[0] for argv in script.found if "/" not in argv[0]}):
+        path = shutil.which(name, path=search_path)
+        if path and is_in_workspace(Path(path), access, cwd):
+            notes.append(f"`{name}` is {path!r}, in the workspace.")
+    return tuple(notes)
+
+
+def _reason(verdict: Verdict, notes: tuple[str, ...], call: _Arguments) -> str | None:
     """Our words come first, so that the model's cannot pass for them."""
-    if verdict.reason and call.justification:
-        return f"{verdict.reason} The model says: {call.justification}"
-    return verdict.reason or call.justification
+    ours = " ".join(filter(None, [verdict.reason, *notes]))
+    if ours and call.justification:
+        return f"{ours} The model says: {call.justification}"
+    return ours or call.justification
 
 
 def _approval_key(launch: _Launch, script: Script, call: _Arguments) -> Hashable:

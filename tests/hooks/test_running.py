@@ -183,6 +183,22 @@ async def test_coding_tools_have_codexs_names(bench, move, matcher, name, comman
     assert given == [(name, command)] * 2
 
 
+@pytest.mark.parametrize("matcher", ["exec_command", "Edit|Write", "apply_patch"])
+async def test_a_patch_given_as_a_command_meets_the_hooks_for_patches(bench, matcher):
+    move = call("exec_command", cmd=f"apply_patch <<'EOF'\n{PATCH}\nEOF")
+    hook = Hook("PreToolUse", f"{LOG}; {VETO}", matcher=matcher)
+    output = await bench.output_of(move, hook, tools=coding_tools(), sandbox="workspace-write")
+    assert "Not today." in output
+    assert bench.logged()[0]["tool_input"] == {"command": PATCH, "workdir": "."}
+    assert not (bench.folder / "a.txt").exists()
+
+
+async def test_a_hook_reads_the_command_whatever_else_is_in_the_arguments(bench):
+    move = items.FunctionCall("c", "exec_command", '{"cmd": "true", "unused": 1e999}')
+    await bench.output_of(move, Hook("PreToolUse", f"{LOG}; {VETO}"), tools=coding_tools())
+    assert bench.logged()[0]["tool_input"] == {"command": "true"}
+
+
 async def test_context_reaches_the_model_and_costs_no_step(bench):
     hooks = [
         Hook("SessionStart", "echo Start."),

@@ -1,8 +1,12 @@
 """Tool calls, under the names and in the shapes that Codex's hooks expect."""
 
+from pathlib import PurePath
+from typing import Any
+
 import msgspec
 from attrs import frozen
 
+from ...policy import patch_in_command
 from ...protocol import events
 from ...protocol.items import Call
 from ...protocol.tagged import Json, JsonObject
@@ -34,15 +38,29 @@ class Subject:
 
 
 def subject_of_call(call: Call) -> Subject:
-    try:
-        arguments = msgspec.json.decode(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        arguments = call.arguments
     if call.name not in _AS_COMMANDS:
-        return Subject(call.name, call.name, arguments)
+        return Subject(call.name, call.name, _decoded(call.arguments.strip() or "{}", Any))
     name, key = _AS_COMMANDS[call.name]
-    command = (arguments.get(key) or "") if isinstance(arguments, dict) else call.arguments
+    # Field by field, since the tool passes over one that it does not know, whatever is in it.
+    fields = _decoded(call.arguments.strip() or "{}", dict[str, msgspec.Raw])
+    if not isinstance(fields, dict):
+        return Subject(name, call.name, {"command": call.arguments})
+    command, workdir = (
+        _decoded(bytes(fields.get(field, b"null")).decode(), Any) or ""
+        for field in (key, "workdir")
+    )
+    if call.name == "exec_command" and (invocation := patch_in_command(str(command))):
+        given = {"command": invocation[1], "workdir": str(PurePath(str(workdir), invocation[0]))}
+        return Subject("apply_patch", call.name, given)
     return Subject(name, call.name, {"command": command})
+
+
+def _decoded(text: str, kind: Any) -> Any:
+    """`text` itself if it is not JSON of that kind."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError):
+        return text
 
 
 def subject_of_request(request: events.ApprovalRequest, call: Subject) -> Subject:

@@ -2,8 +2,6 @@
 
 import re
 
-from .syntax import BEGIN
-
 _COMMAND = re.compile(
     r"""
     (?: cd [ \t]+ (?P<folder> [\w./][\w./+-]* | '[^']+' | "[^"$`\\]+" ) [ \t]* && [ \t]* )?
@@ -26,8 +24,3 @@ def patch_in_command(script: str) -> tuple[str, str] | None:
         return None
     folder = command["folder"] or "."
     return folder[1:-1] if folder[0] in "'\"" else folder, "\n".join(body)
-
-
-def is_bare_patch(script: str) -> bool:
-    """A shell would run each line of it as a command."""
-    return script.lstrip().startswith(BEGIN)
