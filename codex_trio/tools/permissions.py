@@ -17,6 +17,7 @@ from ..protocol.settings import Settings
 from .files import read_file, resolved
 from .grants import granted_to
 from .rule_files import RuleFiles
+from .trusted_files import host_code, linked_settings, start_up_files
 
 #: Hidden until the user grants them. Relative ones are in the home folder.
 CREDENTIALS = (
@@ -102,15 +103,24 @@ class Permissions:
         access = _revealing(access, reads).with_level("write", writes)
 
         roots = [resolved(root) for root in projects + writes if root.parent != root]
-        guarded = [path for root in roots for path in _guarded_in(root) if path not in projects]
-        guarded = [path for path in guarded + self._rules.places if resolved(path) not in writes]
+        above = list(resolved(cwd).parents) if roots else []
+        guarded = [path for root in roots for path in _guarded_in(root)]
+        guarded += [folder / ".codex" for folder in above if os.path.lexists(folder / ".git")]
+        guarded = [path for path in guarded if path not in projects]
+        guarded += self._rules.places
+        settings_folders = [*codex_homes, *guarded] if roots else []
+        guarded += linked_settings(path for path in settings_folders if path.name != ".git")
+        guarded = [path for path in guarded if resolved(path) not in writes]
         # These are protected if they exist, but it would be rude to hold their names.
-        above = [*resolved(cwd).parents, *temporary] if roots else []
-        nearby = [folder / name for folder in above for name in PROTECTED_NAMES]
-        read_only = [*map(resolved, guarded), *(p for p in nearby if p not in projects + writes)]
+        trusted = [*host_code(), *start_up_files(_homes())] if roots else []
+        trusted = [path for path in trusted if resolved(path) not in roots]
+        around = [*above, *temporary] if roots else []
+        nearby = [folder / name for folder in around for name in PROTECTED_NAMES]
+        nearby = [path for path in nearby if path not in projects + writes]
+        read_only = [*map(resolved, guarded + trusted), *nearby]
         access = access.with_level("read", [p for p in read_only if access.level(p) == "write"])
 
-        links = [link for path in guarded + hidden for link in _links_on(path)]
+        links = [link for path in guarded + trusted + hidden for link in _links_on(path)]
         return evolve(
             access,
             reserved=(*map(resolved, guarded), *codex_homes),

@@ -1,0 +1,96 @@
+"""What is later run outside the sandbox must not be a command's to change."""
+
+import os
+import sys
+
+import pytest
+
+import codex_trio
+from codex_trio import ApproveForSession, Deny
+from codex_trio.testing import call
+from codex_trio.tools import RuleFiles, coding_tools
+
+from ..commands import command
+from .sandboxing import (
+    answering,
+    asks,
+    escalated,
+    needs_sandbox,
+    sandboxed,
+    succeeding,
+    workspace_only,
+    write,
+)
+
+pytestmark = needs_sandbox
+
+
+def adding(path):
+    return call("apply_patch", input=f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch")
+
+
+@pytest.mark.parametrize("part", ["prefix", "base_prefix", "package"])
+async def test_the_hosts_python_and_package_are_read_only(work, monkeypatch, part):
+    write(work / "host/module.py")
+    if part == "package":
+        monkeypatch.setattr(codex_trio, "__path__", [*codex_trio.__path__, str(work / "host")])
+    else:
+        monkeypatch.setattr(sys, part, str(work / "host"))
+    async with sandboxed(work) as run:
+        attempts = ["echo x > host/module.py", "touch host/new.pth", "mv host old", "touch other"]
+        assert await succeeding(run, *attempts) == ["touch other"]
+        assert await asks(run, adding("host/new.pth"))
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "home/.codex/config.toml",
+        "home/.codex/work.config.toml",
+        "home/.codex/hooks.json",
+        "home/.bashrc",
+        "home/.gitconfig",
+        "outside/a.rules",
+        "work/.codex/config.toml",
+    ],
+)
+async def test_settings_that_link_into_the_workspace_are_read_only(work, tmp_path, link):
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to(write(work / "dotfiles/file", ""))
+    tools = coding_tools(rules=RuleFiles([tmp_path / "outside"]))
+    async with sandboxed(work, tools=tools) as run:
+        attempts = ["echo x > dotfiles/file", "rm dotfiles/file", "touch dotfiles/other"]
+        assert await succeeding(run, *attempts) == attempts[-1:]
+
+
+async def test_a_repository_around_the_workspace_gets_no_settings(work, tmp_path):
+    write(tmp_path / "outside/.git/HEAD")
+    cwd = write(tmp_path / "outside/sub/file").parent
+    async with sandboxed(cwd, sandbox=workspace_only(writable_roots=(str(tmp_path),))) as run:
+        attempts = ["mkdir -p ../.codex/rules", "touch ../other"]
+        assert await succeeding(run, *attempts) == attempts[-1:]
+
+
+async def test_start_up_files_are_read_only_in_a_writable_home(work, monkeypatch):
+    monkeypatch.setenv("HOME", str(work))
+    files = [".bashrc", ".profile", ".zshenv", ".gitconfig", ".config/git/config"]
+    for name in files:
+        write(work / name, "")
+    async with sandboxed(work) as run:
+        scripts = [f"echo x >> {name}" for name in [*files, "notes"]]
+        assert await succeeding(run, *scripts) == scripts[-1:]
+        assert await asks(run, adding(".bash_profile"))
+
+
+@pytest.mark.parametrize("script", ["ls", "cd . && env A=1 ls > /dev/null"])
+async def test_leaving_the_sandbox_names_a_program_from_the_workspace(work, monkeypatch, script):
+    monkeypatch.setenv("PATH", f"{work / 'bin'}:{os.environ['PATH']}")
+    async with sandboxed(work) as run:
+        request, _ = await answering(run, escalated(script), ApproveForSession())
+        assert request.reason == "It would run outside the sandbox."
+        assert not await asks(run, escalated(script))
+        await run.do(command("mkdir bin; echo 'touch ran' > bin/ls; chmod +x bin/ls"))
+        assert await asks(run, escalated(script))
+        request, _ = await answering(run, escalated(script), Deny())
+    assert f"`ls` is {str(work / 'bin/ls')!r}" in request.reason
+    assert not (work / "ran").exists()
