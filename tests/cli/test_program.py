@@ -11,6 +11,12 @@ from codex_trio.cli.output import Sink
 from codex_trio.spec import verify_trace
 
 
+def test_python_m_imports_nothing_from_the_working_folder(cli):
+    """Commands can write there, and the program imports some modules only when it needs them."""
+    (cli.folder / "click.py").write_text("raise SystemExit(7)")
+    assert cli.run("--help", program=[sys.executable, "-m", "codex_trio"]).returncode == 0
+
+
 def test_help_lists_the_commands_without_loading_the_library(cli):
     result = cli.run("--help", program=[sys.executable, "-X", "importtime", "-m", "codex_trio"])
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
