@@ -32,6 +32,19 @@ _NOT_FOR_PROJECTS = (
     "projects",
     "responses_api_metadata",
 )
+#: Keys that can give the agent more, each with the value, if any, that cannot.
+_WIDENING = {
+    "allow_login_shell": False,
+    "approval_policy": "untrusted",
+    "approvals_reviewer": "user",
+    "default_permissions": ":read-only",
+    "features": None,
+    "mcp_servers": None,
+    "sandbox_mode": "read-only",
+    "sandbox_workspace_write": None,
+    "shell_environment_policy": None,
+    "tools": None,
+}
 
 
 @frozen
@@ -96,10 +109,9 @@ class Stack:
             if not os.path.isdir(own) or resolved(own) == resolved(sources.home):  # noqa: PTH112
                 continue
             if is_shunned or self.projects.trust_of(folder) != "trusted":
-                key = dotted(("projects", str(folders[0]), "trust_level"))
                 self.warnings.append(
                     f"The settings and rules in {own} are off, as the project is not trusted. "
-                    f'To use them, set {key} = "trusted" in {sources.home / "config.toml"}.'
+                    f"To use them, {_how_to_trust(folders[0], sources)}."
                 )
                 continue
             self.folders.append(own)
@@ -107,7 +119,22 @@ class Stack:
                 for key in sorted(layer.data.keys() & _NOT_FOR_PROJECTS):
                     del layer.data[key]
                     self.warnings.append(f"{layer.source}: {key}: a project cannot set this.")
+                if folder != folders[0] and not self.projects.decisions_on(folder):
+                    _refuse_widening(layer, _how_to_trust(folder, sources))
                 yield evolve(layer, project=folders[0])
+
+
+def _how_to_trust(folder: Path, sources: Sources) -> str:
+    key = dotted(("projects", str(folder), "trust_level"))
+    return f'set {key} = "trusted" in {sources.home / "config.toml"}'
+
+
+def _refuse_widening(layer: Layer, fix: str) -> None:
+    """The sandbox guards `.codex` at a project's root, but not in each folder below it."""
+    for key, harmless in _WIDENING.items():
+        if layer.data.get(key, harmless) != harmless:
+            problem = "could give the agent more, and its commands can write to this file"
+            raise Table.of(layer).error(key, f"{problem}. If it is as you want it, {fix}.")
 
 
 def _projects(keys: Table) -> Projects:
@@ -118,6 +145,7 @@ def _projects(keys: Table) -> Projects:
             if "\0" in path:
                 raise entries.error(path, "is not a path")
             trust[entries.place(path, path)] = level
+        entries.table(path).refuse_misspelled("trust_level")
     return Projects(keys.get("project_root_markers", tuple[Name, ...], (".git",)), trust)
 
 

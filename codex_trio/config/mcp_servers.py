@@ -1,6 +1,5 @@
 """`[mcp_servers]`, and an administrator's list of those that are allowed."""
 
-import difflib
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -98,8 +97,7 @@ def _refuse_slips(entry: Table) -> None:
         key = path[len(entry.path)]
         if key == "tools":
             raise entry.table(key).table(path[-2]).unsafe(path[-1], "this key", "correct it")
-        for meant in difflib.get_close_matches(key, _RESTRICTING_KEYS, n=1, cutoff=0.8):
-            raise entry.error(key, f"is not a key; did you mean {meant}?")
+    entry.refuse_misspelled(*_RESTRICTING_KEYS, likeness=0.8)
 
 
 def _identity(server: Server) -> tuple[str, str]:

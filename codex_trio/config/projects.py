@@ -38,11 +38,14 @@ class Projects:
     def trust_of(self, folder: Path) -> Trust | None:
         """The nearest decision within its project. A Git worktree shares its repository's."""
         folders = self.folders(folder)
-        decisions = [(resolved(Path(path)), trust) for path, trust in self.trust.items()]
         for candidate in (*reversed(folders), _main_worktree(folders[0])):
-            if found := {trust for path, trust in decisions if path == candidate}:
+            if found := candidate and self.decisions_on(candidate):
                 return "untrusted" if "untrusted" in found else "trusted"
         return None
+
+    def decisions_on(self, folder: Path) -> set[Trust]:
+        """Those that name this very folder."""
+        return {trust for path, trust in self.trust.items() if resolved(Path(path)) == folder}
 
     def guiding_folders(self, cwd: Path) -> list[Path]:
         """The folders whose AGENTS.md and skills count."""

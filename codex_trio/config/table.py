@@ -1,5 +1,6 @@
 """Layers of keys, merged. A key remembers where it was set, and whether anything has read it."""
 
+import difflib
 import json
 import os
 import re
@@ -115,6 +116,13 @@ class Table:
         """For a table in which any key may be a restriction."""
         for path in self.unread():
             raise self.unsafe(path[len(self.path)], "this key", "correct or remove it")
+
+    def refuse_misspelled(self, *names: str, likeness: float = 0.85) -> None:
+        """Refuse an unread key that was likely meant to be one of `names`."""
+        for path in self.unread():
+            key = path[len(self.path)]
+            for meant in difflib.get_close_matches(key, names, n=1, cutoff=likeness):
+                raise self.error(key, f"is not a key; did you mean {meant}?")
 
 
 def dotted(path: KeyPath) -> str:

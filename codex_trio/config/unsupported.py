@@ -1,6 +1,5 @@
 """Keys that codex-trio does not implement, and that would be unsafe to pass over."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,12 +32,12 @@ def refuse_unsafe(keys: Table, sandbox: SandboxPolicy) -> None:
 
 def _refuse_slips(keys: Table) -> None:
     """A restriction that is misspelled, or that TOML has put in the table whose header is above."""
-    for key, *_ in keys.unread():
-        for meant in difflib.get_close_matches(key, _RESTRICTING_KEYS, n=1, cutoff=0.85):
-            raise keys.error(key, f"is not a key; did you mean {meant}?")
-    for key in keys.data.keys() - {"profiles", "agents", "mcp_servers", "apps", "plugins"}:
+    keys.refuse_misspelled(*_RESTRICTING_KEYS)
+    overridden = {key for layer in keys.layers if layer.source == "override" for key in layer.data}
+    for key in sorted(keys.data.keys() - {"profiles"}):
         for path in _paths_under(keys.data[key], (key,)):
-            if path[-1] in _RESTRICTING_KEYS and path[-1] not in keys.data:
+            is_of_a_role = key == "agents" and len(path) > 2
+            if path[-1] in _RESTRICTING_KEYS and not (is_of_a_role or path[-1] in overridden):
                 source = next(layer.source for layer in keys.layers if layer.has(path))
                 problem = "has no effect there; move it above the first [table] of the file"
                 raise ConfigError(f"{source}: {dotted(path)}: {problem}")

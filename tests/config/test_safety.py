@@ -1,6 +1,5 @@
 """Requirements, and the keys that are not safe to ignore."""
 
-
 import pytest
 
 from codex_trio import (
@@ -39,11 +38,41 @@ allowed_approvals_reviewers = ["user"]
         ('sandbox-mode = "read-only"', "sandbox-mode"),
         ('[projects."/a"]\nsandbox_mode = "read-only"', 'projects."/a".sandbox_mode'),
         ('[tui]\napproval_policy = "untrusted"', "tui.approval_policy"),
+        ('[agents]\napproval_policy = "untrusted"', "agents.approval_policy"),
+        (
+            '[mcp_servers.a]\ncommand = "a"\nsandbox_mode = "read-only"',
+            "mcp_servers.a.sandbox_mode",
+        ),
+        (
+            'sandbox_mode = "workspace-write"\n[projects."/a"]\nsandbox_mode = "read-only"',
+            'projects."/a".sandbox_mode',
+        ),
+        ('[projects."/a"]\ntrust-level = "untrusted"', 'projects."/a".trust-level'),
     ],
 )
 def test_a_restriction_that_would_be_lost_stops_the_load(machine, text, key):
     path = machine.write(USER, text)
     assert machine.refusal().startswith(f"{path}: {key}: ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'sandbox_mode = "danger-full-access"',
+        'mcp_servers.a.command = "a"',
+        'sandbox_workspace_write.writable_roots = ["/"]',
+        'shell_environment_policy.inherit = "all"',
+    ],
+)
+def test_a_file_that_a_command_could_have_planted_widens_nothing(machine, text):
+    """Commands that work at the project's root can write to `sub/.codex`."""
+    machine.trust()
+    path, folder = machine.write("project/sub/.codex/config.toml", text), machine.project / "sub"
+    refusal = machine.refusal(cwd=folder)
+    assert refusal.startswith(f"{path}: ")
+    assert f'projects."{folder}".trust_level' in refusal
+    machine.trust(folder=folder)
+    assert path in machine.load(cwd=folder).files
 
 
 def test_built_in_permission_profiles_are_sandbox_modes(machine):
