@@ -26,6 +26,9 @@ CREDENTIALS = (
     *(".npmrc", ".pypirc", ".gem/credentials", ".cargo/credentials", ".cargo/credentials.toml"),
     *(".m2/settings.xml", ".gradle/gradle.properties", ".cache/huggingface/token"),
     *(".bash_history", ".zsh_history", ".claude", ".claude.json", ".mozilla"),
+    # A shell's profile is where most people export their API keys.
+    *(".profile", ".bash_profile", ".bash_login", ".bashrc", ".bash_aliases", ".config/fish"),
+    *(".zshenv", ".zprofile", ".zshrc", ".zlogin"),
     *(".local/share/keyrings", "Library/Keychains"),
     *("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets"),
 )

@@ -8,9 +8,8 @@ from pathlib import Path
 import codex_trio
 
 _IN_HOME = (
-    *(".profile", ".bash_profile", ".bash_login", ".bash_logout", ".bashrc", ".bash_aliases"),
-    *(".zshenv", ".zprofile", ".zshrc", ".zlogin", ".zlogout", ".config/fish"),
-    *(".gitconfig", ".config/git/config", ".config/autostart", ".config/systemd", ".local/bin"),
+    *(".bash_logout", ".zlogout", ".gitconfig", ".config/git/config"),
+    *(".config/autostart", ".config/systemd", ".local/bin"),
 )
 _SETTINGS = (".toml", ".json", ".rules")
 
@@ -21,7 +20,7 @@ def host_code() -> list[Path]:
 
 
 def start_up_files(homes: Iterable[Path]) -> list[Path]:
-    """What a shell, git or the desktop runs unasked. They need not exist."""
+    """What a shell, git or the desktop runs unasked. They need not exist. Profiles are hidden."""
     return [home / name for home in homes for name in _IN_HOME]
 
 

@@ -79,7 +79,16 @@ async def test_start_up_files_are_read_only_in_a_writable_home(work, monkeypatch
     async with sandboxed(work) as run:
         scripts = [f"echo x >> {name}" for name in [*files, "notes"]]
         assert await succeeding(run, *scripts) == scripts[-1:]
-        assert await asks(run, adding(".bash_profile"))
+        assert await asks(run, adding(".local/bin/git"))
+
+
+async def test_a_profile_gives_a_sandboxed_command_no_secret(work, tmp_path):
+    for name in (".bash_profile", ".bashrc"):
+        write(tmp_path / "home" / name, "export API_KEY=secret")
+    async with sandboxed(work) as run:
+        output = await run.do(command('cat ~/.bashrc; echo "[$API_KEY]"', login=True))
+    assert "[]" in output
+    assert "secret" not in output
 
 
 @pytest.mark.parametrize("script", ["ls", "cd . && env A=1 ls > /dev/null"])
