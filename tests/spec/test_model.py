@@ -1,15 +1,19 @@
 """The exhaustive search, and proof that each of its checks can fail."""
 
+from pathlib import Path
+
 import pytest
 
 from codex_trio.spec import CHECKED_RULES, Bound, Counterexample, search
 from codex_trio.spec.model import step
 from codex_trio.spec.model.state import Action, Forbidden
 
+SEMANTICS = (Path(__file__).parents[2] / "docs/semantics.md").read_text(encoding="utf-8")
+
 
 def test_the_model_keeps_the_guarantees_and_never_deadlocks():
     result = search(Bound(ops=2, calls=1, faults=1))
-    assert result.states > 10_000
+    assert f"{result.states:,} states and {result.transitions:,} transitions" in SEMANTICS
     assert {"G1", "G2", "G3", "G5", "G7", "G9", "SUSPEND-5", "RECOVER-1"} <= set(result.rules)
     assert set(result.rules) <= CHECKED_RULES
 
