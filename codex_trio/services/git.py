@@ -9,12 +9,14 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from ..policy import command_environment
+from ..policy import Access, command_environment
 from ..ports import ThreadContext
 from ..processes import CappedOutput, Command, Reapers, run_command
+from ..processes.sandbox import is_in_workspace
 from ..protocol import events
 from ..protocol.errors import ReviewFailed
 from ..protocol.review import BaseBranch, Commit, ReviewTarget
+from ..protocol.settings import Settings
 
 MAX_DIFF_BYTES = 200_000
 MAX_NEW_FILES = 50
@@ -88,6 +90,22 @@ async def _added(git: "_Git", names: list[str], room: int) -> tuple[str, int]:
     return "".join(diffs), len(names) - len(diffs)
 
 
+def _trusted_path(env: dict[str, str], settings: Settings) -> str:
+    """`PATH`, less the folders in which a command may have planted a program. This blocks."""
+    projects = (p for p in Path(settings.cwd).parents if os.path.lexists(p / ".git"))
+    roots = (
+        *settings.sandbox_policy.writable_roots,
+        "/tmp",
+        env.get("TMPDIR") or "/tmp",
+        *projects,
+    )
+    access = Access().with_level("write", (Path(os.path.realpath(root)) for root in roots))
+    folders = filter(os.path.isabs, os.get_exec_path(env))
+    return os.pathsep.join(
+        f for f in folders if not is_in_workspace(Path(f, "git"), access, settings.cwd)
+    )
+
+
 def _exclusions(paths: Sequence[str | os.PathLike[str]], cwd: str, top: str) -> list[str]:
     """As pathspecs. This reads the disk."""
     real = (Path(os.path.realpath(Path(cwd, Path(path).expanduser()))) for path in paths)
@@ -104,10 +122,10 @@ class _Git:
     @classmethod
     async def open(cls, thread: ThreadContext) -> "_Git":
         env, cwd = command_environment(os.environ, {}, thread.id), thread.settings.cwd
-        trusted = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
-        program = await thread.run_blocking(partial(shutil.which, "git", path=trusted))
+        env["PATH"] = await thread.run_blocking(partial(_trusted_path, env, thread.settings))
+        program = await thread.run_blocking(partial(shutil.which, "git", path=env["PATH"]))
         if program is None:
-            raise ReviewFailed("git is not installed")
+            raise ReviewFailed("git is not on PATH outside the workspace")
         argv = (program, *(word for setting in _SETTINGS for word in ("-c", setting)))
         git = cls(argv, cwd, env | _ENVIRONMENT, await Reapers.of(thread.resources))
         top = await git.line("rev-parse", "--show-toplevel", problem=f"cannot review {cwd}")

@@ -153,6 +153,14 @@ async def test_git_runs_no_configured_program_and_writes_nothing(repo, tmp_path,
     assert (repo.path / ".git/index").read_bytes() == index
 
 
+async def test_a_git_that_was_planted_in_the_workspace_is_not_run(repo, monkeypatch):
+    repo.write({"shop.py": "price = 2\n", "bin/git": "#!/bin/sh\ntouch ran\n"})
+    (repo.path / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{repo.path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    assert "price = 2" in await shown(repo.path)
+    assert not (repo.path / "ran").exists()
+
+
 async def test_a_repository_that_is_in_no_git_folder_is_refused(repo, tmp_path):
     """The sandbox protects only `.git`, so a command could have made it."""
     repo.git("clone", "--bare", ".", "planted")

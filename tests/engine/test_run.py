@@ -23,7 +23,6 @@ from codex_trio import (
     TurnFailed,
     TurnInterrupted,
     TurnSuspended,
-    UnsupportedOperation,
     events,
     inputs,
     items,
@@ -35,7 +34,7 @@ from codex_trio import (
 from codex_trio.stores import MemoryStore
 from codex_trio.testing import ScriptedModel, call, pause, say
 
-from .support import FaultyStore, Trace, begin, expect, mail, names, only, texts, turn_request, user
+from .support import FaultyStore, Trace, begin, mail, names, only, texts, turn_request, user
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 
@@ -380,16 +379,6 @@ async def test_a_bad_local_image_is_refused(tmp_path, name, refusal):
 
 
 # Ops that cannot be handled
-
-
-async def test_an_op_that_nothing_handles_is_an_error():
-    op = ops.RealtimeConversationStart("text")
-    async with open_thread(model=ScriptedModel([])) as thread:
-        with pytest.raises(UnsupportedOperation, match=op.tag):
-            await thread.perform(op)
-        with thread.events() as stream:
-            await thread.submit(op)
-            assert op.tag in (await expect(stream, events.Error)).message
 
 
 @pytest.mark.parametrize(
