@@ -84,6 +84,8 @@ def open_engine(
     With `idle_timeout`, a thread outlives its last handle until it has been idle, or parked on a
     request, for that many seconds.
     """
+    if store is not None and not hasattr(store, "claim"):
+        raise TypeError('store takes a store object, such as FileStore("threads")')
     shared = Shared(
         store=MemoryStore() if store is None else store,
         system=system or RealSystem(),

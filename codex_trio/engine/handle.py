@@ -269,8 +269,11 @@ async def _revive(asker: Session, request: Request | str) -> None:
 def request_for(given: InputLike, client_id: str | None) -> TurnInputRequest:
     if isinstance(given, str | inputs.Content):
         given = [given]
-    if isinstance(given, Mapping):
-        raise InvalidRequest("input is a string, content items or a TurnInputRequest, not a dict")
+    if isinstance(given, Mapping) or not isinstance(
+        given, Iterable | inputs.Input | TurnInputRequest
+    ):
+        kind = type(given).__name__
+        raise InvalidRequest(f"input is a string, content items or a TurnInputRequest, not {kind}")
     if isinstance(given, Iterable):
         given = inputs.UserInput(
             tuple(inputs.Text(part) if isinstance(part, str) else part for part in given)

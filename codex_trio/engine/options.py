@@ -103,6 +103,10 @@ class Equipment:
     def of(cls, options: ThreadOptions) -> Self:
         if not hasattr(options.get("model"), "respond"):
             raise TypeError('a thread needs a model object, such as model=Responses("gpt-5.5")')
+        if (trace := options.get("trace")) is not None and not callable(trace):
+            raise TypeError("trace takes a function, such as codex_trio.testing.TraceWriter(file)")
+        if "limits" in options and not isinstance(options["limits"], Limits):
+            raise TypeError("limits takes a Limits, such as Limits(grace_period=5)")
         chosen: dict[str, Any] = {k: v for k, v in options.items() if k in fields_dict(cls)}
         tools = chosen["tools"] = tuple(chosen.get("tools", ()))
         specs = list(map(_spec_of, tools))

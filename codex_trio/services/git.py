@@ -92,7 +92,7 @@ async def _added(git: "_Git", names: list[str], room: int) -> tuple[str, int]:
 
 def _trusted_path(env: dict[str, str], settings: Settings) -> str:
     """`PATH`, less the folders in which a command may have planted a program. This blocks."""
-    projects = (p for p in Path(settings.cwd).parents if os.path.lexists(p / ".git"))
+    projects = (str(p) for p in Path(settings.cwd).parents if os.path.lexists(p / ".git"))
     roots = (
         *settings.sandbox_policy.writable_roots,
         "/tmp",

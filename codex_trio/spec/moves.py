@@ -88,8 +88,7 @@ def _call_moves(turn: Turn, call: Call) -> Iterator[Action]:
             yield Action("tool_ended", turn.id, call.id)
     elif call.tool != "hang":
         yield Action("call_closed", turn.id, (call.id, "completed"))
-    if turn.stop and turn.stop != "suspended":
-        if asking:
-            yield Action("withdrawn", turn.id, call.id)
-        if call.stage != "running":
-            yield Action("call_closed", turn.id, (call.id, "aborted"))
+    if turn.stop and asking:
+        yield Action("withdrawn", turn.id, call.id)
+    if turn.stop and turn.stop != "suspended" and call.stage != "running":
+        yield Action("call_closed", turn.id, (call.id, "aborted"))

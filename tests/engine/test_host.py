@@ -261,3 +261,17 @@ def test_ctrl_c_is_a_plain_keyboard_interrupt_after_teardown(place):
             assert host.communicate(timeout=30)[0] == "stopped\ninterrupted 0\n"
         finally:
             host.kill()
+
+
+@pytest.mark.parametrize(
+    ("option", "hint"),
+    [
+        ({"trace": "t.jsonl"}, "TraceWriter"),
+        ({"store": "x"}, "FileStore"),
+        ({"limits": {}}, "Limits"),
+    ],
+)
+async def test_plain_data_in_place_of_an_object_is_named(option, hint):
+    with pytest.raises(TypeError, match=hint):
+        async with open_thread(model=ScriptedModel([]), **option):
+            pass

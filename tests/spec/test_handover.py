@@ -122,3 +122,11 @@ def test_doubts_about_client_ids_do_not_pile_up_over_many_crashes():
     verifier = fed(crashes, slots_known=False)
     verifier.finish()
     assert verifier.exercised["RECOVER-6"] == 25
+
+
+def test_a_suspension_may_not_drop_a_request_in_silence():
+    entries = recorded("start_or_steer a", "wait request", "suspend", script=["gated"])
+    fed(entries).finish()
+    del entries[entries.at("request_withdrawn")]
+    with pytest.raises(Violation):
+        fed(entries)

@@ -1,5 +1,6 @@
 """One process of `codex-trio check`. It prints its running totals as lines of JSON."""
 
+import gc
 import json
 import signal
 import sys
@@ -45,4 +46,6 @@ def _as_data(failure: Report, seed: int) -> dict[str, object]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the parent is killed, the next line ends it.
+    gc.freeze()  # This process is ours, and each schedule leaves thousands of objects in cycles.
+    gc.set_threshold(20_000)
     search(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]), tree=sys.argv[4] == "True")

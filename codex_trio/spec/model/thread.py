@@ -137,6 +137,8 @@ def hand_over(state: State, action: Action) -> Move:
         insist(state.life)
         if _still_running(turn):
             forbid(state, "G2", "the model request and every tool to be over first")
+        if turn.requests:
+            forbid(state, "G5", f"request {turn.requests[0].id!r} to be withdrawn first")
         state = state._replace(turn=None, left=Left(*turn[:5]))
     return last_duties(_close_queue(state), op), ("SUSPEND-4", "SUSPEND-5")
 
