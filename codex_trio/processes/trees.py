@@ -109,6 +109,11 @@ class ProcessTree:
         if self.exit_code is None:
             self._signal_group(signal.SIGINT)
 
+    def terminate(self) -> None:
+        """The same with SIGTERM."""
+        if self.exit_code is None:
+            self._signal_group(signal.SIGTERM)
+
     async def _take_report(self) -> None:
         with suppress(ConnectionError):
             report, self.exit_code = await self._reaper.receive()

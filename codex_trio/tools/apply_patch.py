@@ -13,10 +13,10 @@ from msgspec import Meta
 from ..policy import Access, judge_patch
 from ..ports import PreparedCall, ToolContext, ToolSpec
 from ..protocol import events
+from ..protocol.arguments import parse_arguments
 from ..protocol.errors import ToolError
 from ..protocol.shapes import Shape
 from ..protocol.tagged import JsonObject
-from .arguments import parse_arguments
 from .files import resolved
 from .patching.changes import Change, verify, versions_of
 from .patching.syntax import GRAMMAR, PatchError, parse_patch

@@ -10,6 +10,7 @@ import trio
 from attrs import frozen
 
 from ..ports import PreparedCall, Tool, ToolContext, ToolSpec
+from ..protocol.arguments import parse_arguments
 from ..protocol.codec import to_data
 from ..protocol.errors import InvalidRequest, ToolError
 from ..protocol.events import DynamicToolCallRequest, DynamicToolCallResponse
@@ -17,7 +18,6 @@ from ..protocol.items import InputImage, InputText, Part, ToolOutput
 from ..protocol.media import IMAGES, data_url
 from ..protocol.shapes import Shape
 from ..protocol.tagged import JsonObject
-from .arguments import parse_arguments
 
 
 def dynamic_tool(name: str, description: str, parameters: JsonObject) -> Tool:

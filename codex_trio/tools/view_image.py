@@ -9,12 +9,12 @@ from msgspec import Meta
 
 from ..policy import Access
 from ..ports import PreparedCall, ToolContext, ToolSpec
+from ..protocol.arguments import parse_arguments
 from ..protocol.errors import InvalidRequest, ToolError
 from ..protocol.events import ViewImageToolCall
 from ..protocol.items import InputImage, ToolOutput
 from ..protocol.media import IMAGES, data_url
 from ..protocol.shapes import Shape
-from .arguments import parse_arguments
 from .files import read_file, resolved
 from .permissions import Permissions
 

@@ -8,10 +8,10 @@ from attrs import frozen
 from msgspec import Meta
 
 from ..ports import PreparedCall, ToolContext, ToolSpec
+from ..protocol.arguments import parse_arguments
 from ..protocol.errors import ToolError
 from ..protocol.events import ToolApprovalRequest
 from ..protocol.shapes import Shape
-from .arguments import parse_arguments
 from .terminal import CTRL_C, MaxOutputTokens, Terminal, seconds_to_wait
 from .terminals import TERMINALS, OpenTerminals
 

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import signal
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
@@ -84,7 +83,6 @@ async def _ask_to_exit(process: ServerProcess) -> None:
     with trio.move_on_after(_AFTER_EOF, shield=True):
         await tree.wait()
         return
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(tree.pid, signal.SIGTERM)
+    tree.terminate()
     with trio.move_on_after(_AFTER_SIGTERM, shield=True):
         await tree.wait()

@@ -10,6 +10,7 @@ from attrs import asdict, frozen
 from msgspec import Meta
 
 from ...ports import PreparedCall, Tool, ToolContext, ToolSpec
+from ...protocol.arguments import parse_arguments
 from ...protocol.errors import ToolError
 from ...protocol.events import McpInvocation, ToolApprovalRequest
 from ...protocol.items import ToolOutput
@@ -18,7 +19,7 @@ from .approval import needs_approval
 from .faults import ServerError
 from .link import Link
 from .results import output_of_resource
-from .tools import announced, parse_arguments
+from .tools import announced
 
 
 @frozen

@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from attrs import frozen
 
 from ...ports import PreparedCall, ToolContext, ToolSpec
 from ...protocol import events
+from ...protocol.arguments import parse_arguments
 from ...protocol.errors import ToolError
 from ...protocol.items import ToolOutput
 from ...protocol.shapes import Shape
@@ -20,8 +21,6 @@ from .link import Link, Send
 from .names import function_names
 from .results import output_of_call
 from .servers import ApprovalMode
-
-T = TypeVar("T")
 
 MAX_DESCRIPTION_TOKENS = 2000
 
@@ -89,10 +88,3 @@ async def announced(
         seconds = trio.current_time() - began
         context.emit(events.McpToolCallEnd(*about, seconds, result))
     return result["Ok"], seconds
-
-
-def parse_arguments(tool_name: str, shape: Shape[T], text: str) -> T:
-    try:
-        return shape.parse(text.strip() or "{}")
-    except ValueError as error:
-        raise ToolError(f"Invalid arguments for {tool_name}: {error}") from None

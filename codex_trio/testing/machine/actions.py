@@ -157,8 +157,7 @@ async def run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
 def _handle(decision: str, request: events.Request) -> answers.Answer:
     if decision == "fails":
         raise InjectedFault
-    is_question = isinstance(request, events.RequestUserInput)
-    return answers.UserAnswers() if is_question else _DECISIONS[decision]
+    return _DECISIONS[decision] if isinstance(request, events.ApprovalRequest) else Deny()
 
 
 @action(5, trigger=(True, False), bare=(True, False))
@@ -172,9 +171,10 @@ async def mail(stage: Stage, thread: Thread, n: int, trigger: bool, bare: bool) 
     decision=("yes", "yes", "yes", "no", "always", "abort"),
     which=("oldest", "oldest", "newest", "stale", "next", "next"),
     bare=_RARELY,
+    again=(False, True),
 )
 async def answer(
-    stage: Stage, thread: Thread, n: int, decision: str, which: str, bare: bool
+    stage: Stage, thread: Thread, n: int, decision: str, which: str, bare: bool, again: bool
 ) -> None:
     if which == "next":
         with thread.events() as stream:
@@ -190,7 +190,9 @@ async def answer(
         await thread.submit(op)
     elif request in thread.requests:
         await thread.answer(request, _handle(decision, request))
-    else:  # `answer` would refuse it on sight, yet it may go stale while it is in the queue.
+    else:
+        again = True
+    if again:  # `answer` would refuse it on sight, yet it may go stale while it is in the queue.
         await thread.perform(evolve(op, expected_request_id=request.id))
 
 
@@ -255,7 +257,7 @@ async def other_op(stage: Stage, thread: Thread, n: int, op: int, bare: bool) ->
 # The world
 
 
-@action(12, shape=SHAPES + ("call", "call call") * 3, tool=range(6), variant=range(8))
+@action(12, shape=SHAPES + ("call", "call call") * 3, tool=range(28), variant=range(64))
 def model_reply(stage: Stage, shape: str, tool: int, variant: int) -> None:
     stage.puppet.queued.append((shape, tool, variant))
 

@@ -63,8 +63,9 @@ def check(
 
 def draw_actions(random: Random, kinds: dict[str, Kind]) -> list[Action]:
     """Each schedule leaves some things out and repeats others: faults hide in rare mixtures."""
+    breadth = random.choice((0.15, 0.4, 0.7))
     weights = [
-        kind.weight * random.choice((1, 1, 2) if kind.weight > 10 else (0, 0, 1, 1, 4))
+        kind.weight * random.choice((1, 1, 3)) * (kind.weight > 6 or random.random() < breadth)
         for kind in kinds.values()
     ]
     names = random.choices(list(kinds), weights, k=40)

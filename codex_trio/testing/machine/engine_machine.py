@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import trio
 
@@ -10,7 +10,7 @@ from ...engine.thread import Thread
 from ...ports import Extension, ThreadContext, ToolContext
 from ...ports import Stage as TeardownStage
 from ...protocol import events, ops
-from ...protocol.answers import Approve, Decision, Deny
+from ...protocol.answers import Approve, Decision, Deny, Permissions
 from ...protocol.errors import CodexError, Fatal, InvalidRequest, ReentrantCall, ToolError
 from ...protocol.items import Call, Message, ToolOutput
 from ...tools import tool
@@ -20,6 +20,7 @@ from .actions import action
 from .base import ThreadMachine
 from .stage import Stage
 
+_Kind = Literal["permissions", "dynamic tool", "elicitation", "patch"]
 _REALTIME = (
     ops.RealtimeConversationStart("text"),
     ops.RealtimeConversationAudio(ops.AudioFrame("", 24_000, 1)),
@@ -53,6 +54,20 @@ async def _work() -> str:
 async def ask(context: ToolContext[Any]) -> None:
     """Put a question to the user."""
     await context.ask(events.RequestUserInput((events.Question("q", "Go on?"),)))
+
+
+@tool(parallel=True, idempotent=True)
+async def request(context: ToolContext[Any], kind: _Kind) -> None:
+    """Make one of the other kinds of request."""
+    match kind:
+        case "permissions":
+            await context.ask(events.RequestPermissions(Permissions()))
+        case "dynamic tool":
+            await context.ask(events.DynamicToolCallRequest("lookup", {}))
+        case "elicitation":
+            await context.ask(events.ElicitationRequest("server", context.call_id, {}))
+        case "patch":
+            await context.ask(events.ApplyPatchApprovalRequest({}))
 
 
 @tool(timeout=A_LONG_TIME / 2)
@@ -157,6 +172,7 @@ class EngineMachine(ThreadMachine):
         tool(name="repeatable", approval=True, idempotent=True)(_work),
         ask,
         listen,
+        request,
     )
     _groups: tuple[str, ...] = ("any", "engine")
 

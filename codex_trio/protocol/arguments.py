@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from ..protocol.errors import ToolError
-from ..protocol.shapes import Shape
+from .errors import ToolError
+from .shapes import Shape
 
 T = TypeVar("T")
 
