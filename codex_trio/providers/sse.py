@@ -4,6 +4,8 @@ httpx2 has a parser too, but this runs for every token, and that one builds an o
 text for each event, where msgspec wants only the bytes.
 """
 
+import codecs
+
 from .failures import Failure
 
 MAX_EVENT_BYTES = 16 * 2**20
@@ -13,6 +15,7 @@ class EventSplitter:
     def __init__(self) -> None:
         self._unended_line = bytearray()
         self._after_cr = False
+        self._is_first_line = True
         self._data = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytearray]:
@@ -37,6 +40,8 @@ class EventSplitter:
         if lines and self._unended_line:
             lines[0] = bytes(self._unended_line) + lines[0]
             self._unended_line.clear()
+        if lines and self._is_first_line:
+            lines[0], self._is_first_line = lines[0].removeprefix(codecs.BOM_UTF8), False
         self._unended_line += rest
         return lines
 

@@ -107,8 +107,17 @@ async def test_a_step_is_read_as_the_official_client_reads_it(serve):
         [piece(None, f"c{a}", name="add", arguments={"a": a}) for a in (1, 2)],
         [piece(a, name="add", arguments=f'{{"a": {a}}}') for a in (1, 2)],
         [piece(a, "c", name="add", arguments=s) for a in (1, 2) for s in ('{"a":', f"{a}}}")],
+        [piece(0, "", name="add", arguments=f'{{"a": {a}}}') for a in (1, 2)],
+        [piece(0, name="add", arguments=s) for a in (1, 2) for s in ('{"a":', f"{a}}}")],
     ],
-    ids=["one index", "no index, and objects", "no ids", "repeated names and ids"],
+    ids=[
+        "one index",
+        "no index, and objects",
+        "no ids",
+        "repeated names and ids",
+        "one index, and no ids",
+        "one index, no ids, and repeated names",
+    ],
 )
 async def test_the_ways_in_which_servers_send_calls(serve, pieces):
     server = serve([*pieces, *finished("stop")], chats("Done."))
@@ -215,6 +224,13 @@ async def test_a_broken_answer_is_dropped_and_its_calls_do_not_run(serve, ending
     assert [item.text for item in outcome.history] == ["Hi", "Whole."]
     [retry] = outcome.all(events.StreamError)
     assert retry.dropped_item_ids == (outcome.all(events.AgentMessageContentDelta)[0].item_id,)
+
+
+@pytest.mark.parametrize("cut", [1, 3, 20])
+async def test_a_byte_order_mark_costs_no_text(serve, cut):
+    first = b"\xef\xbb\xbf" + frame(chunk(content="Not "))
+    server = serve([first[:cut], first[cut:], chunk(content="safe."), *finished()])
+    assert (await run_turn(model(server))).text == "Not safe."
 
 
 async def test_a_server_may_leave_out_the_last_marker(serve):

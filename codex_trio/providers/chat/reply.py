@@ -162,12 +162,24 @@ class ChunkReader:
         if self._call_bytes > MAX_EVENT_BYTES:
             raise Failure(f"sent more than {MAX_EVENT_BYTES // 2**20} MiB of tool calls")
 
-        # Some servers give all calls one index, and some repeat the id and name in each piece.
         call = self._call_at.get(piece.index)
-        if call is None or (name and id and call.id not in ("", id)):
+        if call is None or (name and _is_another(call, id, arguments)):
             call = self._call_at[piece.index] = _Draft(id)
             self._calls.append(call)
         call.id = call.id or id
         if name != call.name:
             call.name += name
         call.pieces.append(arguments)
+
+
+def _is_another(call: _Draft, id: str, arguments: str) -> bool:
+    """Some servers give all calls one index, and some repeat the id and name in each piece."""
+    if id:
+        return call.id not in ("", id)
+    if not arguments.startswith("{"):
+        return False
+    try:
+        msgspec.json.decode(call.text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True  # Its arguments are whole, so these cannot be more of them.
