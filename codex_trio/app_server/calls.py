@@ -3,9 +3,9 @@
 import codecs
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
-from attrs import asdict, define, field
+from attrs import asdict, define, evolve, field
 
 from .. import events, turns
 from .wire import Json
@@ -13,7 +13,25 @@ from .wire import Json
 #: Takes a method, the id of a turn, and the other params.
 Notify: TypeAlias = Callable[[str, str, Json], None]
 
+M = TypeVar("M", bound=events.EventMsg)
+
 _Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+def is_reviewer(agent: str) -> bool:
+    return agent.endswith("/:review")
+
+
+def qualified(agent: str, msg: M) -> M:
+    """A model's ids are unique only in its own thread, so a sub-agent's get its path."""
+    given: Any = msg
+    if agent == turns.ROOT_PATH or is_reviewer(agent):
+        return msg
+    if isinstance(msg, events.ItemCompleted):
+        given = evolve(given, item=evolve(given.item, id=f"{agent}:{given.item.id}"))
+    elif call_id := getattr(msg, "call_id", None):
+        given = evolve(given, call_id=f"{agent}:{call_id}")
+    return cast(M, given)
 
 
 def command_line(argv: Sequence[str], cwd: str) -> Json:

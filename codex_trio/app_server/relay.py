@@ -23,7 +23,7 @@ from .. import (
     turns,
 )
 from . import asking, news, settings, shown
-from .calls import Calls
+from .calls import Calls, is_reviewer, qualified
 from .client import Client
 from .content import returned
 from .wire import MIB, Json, Message
@@ -142,13 +142,14 @@ class Relay:
             case events.ThreadSettingsApplied(applied):
                 self._report_settings(applied)
             case events.Request():
-                self._ask(turn_id, msg)
+                self._ask(msg)
             case events.RequestAnswered() | events.RequestWithdrawn():
                 self._resolve(msg.request_id)
-            case events.AgentEvent() if msg.agent.endswith("/:review"):
+            case events.AgentEvent() if is_reviewer(msg.agent):
                 self._take_from_reviewer(turn_id, msg.msg)
-            case events.AgentEvent() if self._calls.is_about_one(msg.msg):
-                self._take(turn_id, msg.msg)  # A sub-agent's call is shown if it had to ask.
+            case events.AgentEvent():
+                if self._calls.is_about_one(theirs := qualified(msg.agent, msg.msg)):
+                    self._take(turn_id, theirs)  # A sub-agent's call is shown if it had to ask.
             case _:
                 if (notification := news.notification(turn_id, msg)) is not None:
                     self._about_thread(*notification)
@@ -209,13 +210,17 @@ class Relay:
 
     # Requests
 
-    def _ask(self, turn_id: str, request: events.Request) -> None:
+    def _ask(self, request: events.Request) -> None:
         """An unfinished turn's request is left until `turn/recover` asks it again."""
-        if request.id in self._asked or turn_id not in ("", self._turn_id):
+        turn_id = request.turn_id
+        if request.agent != turns.ROOT_PATH:  # It may ask while this thread is idle.
+            turn_id = self._turn_id or turn_id
+        elif turn_id not in ("", self._turn_id):
             return
-        turn_id = turn_id or request.turn_id  # A sub-agent may ask while this thread is idle.
-        self._calls.take(turn_id, request)
-        method, params = asking.question(request, _now_ms())
+        if request.id in self._asked:
+            return
+        self._calls.take(turn_id, as_shown := qualified(request.agent, request))
+        method, params = asking.question(as_shown, _now_ms())
         params |= {"threadId": self._id, "turnId": turn_id or None}
         self._asked[request.id] = self._client.ask(self, request, method, params), request
         self._report_status()
@@ -230,17 +235,18 @@ class Relay:
 
     async def answer(self, request: events.Request, response: Message) -> None:
         """An error, or a result that makes no sense, is a no (G5)."""
+        item_id = qualified(request.agent, request).call_id
         with suppress(RequestClosed, InternalAgentDied):
             try:
                 if response.error is None:
                     answer = asking.answer(request, response.result)
                     if isinstance(answer, Deny | Abort):
-                        self._calls.refused(request.call_id, "declined")
+                        self._calls.refused(item_id, "declined")
                     await self.thread.answer(request, answer)
                     return
             except (msgspec.ValidationError, InvalidRequest) as error:
                 self.warn(f"The answer to request {response.id} is taken as a no: {error}")
-            self._calls.refused(request.call_id, "failed")
+            self._calls.refused(item_id, "failed")
             await self.thread.answer(request, Deny("The client failed to answer."))
 
     # Sending
