@@ -1,6 +1,7 @@
 """MCP servers as a client of the app-server sees them."""
 
 import json
+import os
 import sys
 
 from ..loopback import calls, says
@@ -51,3 +52,19 @@ def test_a_failure_and_an_interrupted_call(server):
     talk.call("turn/interrupt", turnId=turn_id)
     assert talk.item("mcpToolCall")["error"]["message"]
     assert talk.ending(turn_id)["status"] == "interrupted"
+
+
+def test_a_question_outside_any_turn(server):
+    os.mkfifo(go := server.space.root / "go")
+    steps = calls("mcp__plain__ask_later"), says("Later."), calls("mcp__plain__answer"), says("So.")
+    talk = with_mcp(server, *steps)
+    talk.run()
+    talk.item("mcpToolCall")
+    go.write_text("")
+    asked = talk.asked(ELICIT, {"serverName": "plain"})
+    assert asked["params"]["turnId"] is None
+    answer = {"action": "accept", "content": {"name": "Ann"}}
+    server.client.send(id=asked["id"], result=answer)
+    talk.next("serverRequest/resolved", {"requestId": asked["id"]})
+    talk.run()
+    assert json.loads(talk.item("mcpToolCall")["result"]["content"][0]["text"]) == [answer]
