@@ -113,6 +113,7 @@ METHODS: dict[str, Method] = {
     "thread/fork": (params.ThreadReopen, Threads.fork),
     "thread/read": (params.ThreadRead, Threads.read),
     "thread/list": (params.ThreadList, Threads.list),
+    "thread/unsubscribe": (params.OfThread, Threads.unsubscribe),
     "thread/rollback": (params.Rollback, _roll_back),
     "thread/suspend": (params.OfThread, _suspend),
     "thread/compact/start": _on_thread(params.OfThread, _compact),

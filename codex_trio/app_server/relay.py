@@ -49,6 +49,8 @@ class Relay:
     def __init__(self, thread: Thread, provider: str, client: Client) -> None:
         self.thread = thread
         self.provider = provider
+        self.is_subscribed = True
+        self.scope = trio.CancelScope()
         self._id = thread.id
         self._client = client
         self._outbox = client.outbox
@@ -56,9 +58,9 @@ class Relay:
         self._calls = Calls(self._about_turn)
         self._held: trio.Event | None = None
         # What the client has been told:
-        self._turn_id: str | None = None
+        self._turn_id = active.id if (active := thread.active_turn) else None
         self._ended = {t.id for t in self._stream.snapshot.turns if t.status != "in_progress"}
-        self._status: Json = {"type": "idle"}
+        self._status = shown.status(is_active=active is not None, requests=thread.requests)
         self._settings = thread.settings
         self._asked: dict[str, tuple[int, events.Request]] = {}
         self._last_message: Json | None = None
@@ -74,6 +76,13 @@ class Relay:
             self._held = None
             held.set()
 
+    def unsubscribe(self) -> None:
+        """Only `thread/closed` follows, when the engine finds the thread at rest and unloads it."""
+        self.is_subscribed = False
+        self.thread.close()
+        while self._asked:
+            self._client.unanswered.pop(self._asked.popitem()[1][0], None)
+
     async def run(self) -> None:
         """Returns when the thread has ended."""
         while True:
@@ -83,7 +92,9 @@ class Relay:
                 break
             except Lagged:
                 await self._outbox.room(MAX_UNSENT_BYTES)
-                self._catch_up()
+                self._stream = self.thread.events()
+                if self.is_subscribed:
+                    self._catch_up()
         for request_id in list(self._asked):
             self._resolve(request_id)
         self._about_thread("thread/closed", {})
@@ -95,6 +106,8 @@ class Relay:
                 await outbox.room(MAX_UNSENT_BYTES)
             if self._held is not None:
                 await self._held.wait()
+            if not self.is_subscribed:
+                continue
             try:
                 self._take(event.id, event.msg)
             except Exception:  # No other thread, nor this one's next event, should suffer for it.
@@ -103,7 +116,6 @@ class Relay:
 
     def _catch_up(self) -> None:
         """Events were dropped. Whatever the client may be waiting for is sent after all."""
-        self._stream = self.thread.events()
         self._report_settings(self.thread.settings)
         self.warn("Notifications were dropped, as they were not read. thread/read has the turns.")
         for request_id in self._asked.keys() - {request.id for request in self.thread.requests}:

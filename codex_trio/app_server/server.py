@@ -45,6 +45,8 @@ MAX_UNSENT_BYTES = 16 * MIB
 MAX_WAITING_BYTES, BYTES_PER_MESSAGE = 64 * MIB, 16 * 1024
 #: How long the last requests have to be answered and read, once the input has ended.
 PARTING_SECONDS = 5
+#: How long a thread that the client has left stays loaded, once it is at rest.
+IDLE_SECONDS = 1
 
 
 async def serve(
@@ -60,8 +62,8 @@ async def serve(
     """
     config = await trio.to_thread.run_sync(partial(load_config, overrides=overrides))
     async with (
-        open_engine(store=store) as lasting,
-        open_engine() as ephemeral,
+        open_engine(store=store, idle_timeout=IDLE_SECONDS) as lasting,
+        open_engine(idle_timeout=IDLE_SECONDS) as ephemeral,
         trio.open_nursery() as nursery,
     ):
         threads = Threads(

@@ -27,7 +27,7 @@ DEFAULT_PAGE, MAX_PAGE = 25, 100
 
 @frozen(kw_only=True)
 class Threads:
-    """A thread stays loaded until it is suspended, or the server stops."""
+    """A thread stays loaded until it is suspended or left at rest, or the server stops."""
 
     lasting: Engine
     ephemeral: Engine
@@ -39,7 +39,7 @@ class Threads:
     _ephemeral_ids: set[str] = Factory(set)
 
     def relay(self, id: str) -> Relay:
-        if id not in self.loaded:
+        if id not in self.loaded or not self.loaded[id].is_subscribed:
             raise InvalidRequest(f"thread not found: {id!r} is not loaded; start or resume it")
         return self.loaded[id]
 
@@ -54,8 +54,10 @@ class Threads:
         setup = await self._set_up(given, await engine.read_thread(given.thread_id))
         thread = await engine.resume_thread(given.thread_id, **setup.options)
         if (relay := self.loaded.get(thread.id)) is not None:
-            thread.close()
-            return self._opened(relay, with_turns=not given.exclude_turns)
+            if relay.is_subscribed:
+                thread.close()
+                return self._opened(relay, with_turns=not given.exclude_turns)
+            relay.scope.cancel()
         return self._open(thread, setup, engine, is_new=False, with_turns=not given.exclude_turns)
 
     async def fork(self, given: params.ThreadReopen) -> Json:
@@ -65,6 +67,14 @@ class Threads:
         setup = await self._set_up(given, await engine.read_thread(given.thread_id))
         thread = await engine.fork_thread(given.thread_id, metadata=setup.metadata, **setup.options)
         return self._open(thread, setup, engine, is_new=True, with_turns=not given.exclude_turns)
+
+    async def unsubscribe(self, given: params.OfThread) -> Json:
+        if (relay := self.loaded.get(given.thread_id)) is None:
+            return {"status": "notLoaded"}
+        if not relay.is_subscribed:
+            return {"status": "notSubscribed"}
+        relay.unsubscribe()
+        return {"status": "unsubscribed"}
 
     async def read(self, given: params.ThreadRead) -> Json:
         thread = await self._find(given.thread_id)
@@ -135,7 +145,8 @@ class Threads:
             self.client.outbox.notify("thread/started", news)
         for warning in warnings:
             relay.warn(warning)
-        await relay.run()
+        with relay.scope:
+            await relay.run()
         self.forget(relay)
 
 

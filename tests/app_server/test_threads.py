@@ -157,3 +157,43 @@ def test_notifications_can_be_turned_off(space):
     )
     client.notice("turn/completed")
     assert "item/agentMessage/delta" not in [message.get("method") for message in client.received]
+
+
+def test_a_thread_that_is_left_finishes_its_turn_and_is_released(server):
+    talk = server.talk(says("One", gate := Gate(), " more."))
+    talk.start()
+    gate.reached.wait_blocking()
+    statuses = [talk.call("thread/unsubscribe")["status"] for _ in range(2)]
+    assert statuses == ["unsubscribed", "notSubscribed"]
+    assert "resume it" in talk.error("turn/start", input=text("Go."))["message"]
+    gate.open()
+    talk.next("thread/closed")
+    assert talk.call("thread/unsubscribe") == {"status": "notLoaded"}
+    assert talk.seen("turn/completed") == []
+    other = Server(server.space)
+    [turn] = other.reopen(talk).opened["thread"]["turns"]
+    assert (turn["status"], turn["items"][-1]["text"]) == ("completed", "One more.")
+    other.client.close_stdin()
+
+
+def test_a_client_comes_back_in_the_middle_of_a_turn(server):
+    replies = calls("exec_command", cmd="true"), says("Done.")
+    talk = server.talk(*replies, approvalPolicy="untrusted")
+    turn_id = talk.start()
+    first = talk.asked("item/commandExecution/requestApproval")
+    server.client.submit("thread/unsubscribe", threadId=talk.id)
+    assert server.reopen(talk).opened["thread"]["turns"][0]["status"] == "inProgress"
+    second = talk.asked("item/commandExecution/requestApproval")
+    server.client.send(id=first["id"], result={"decision": "cancel"})
+    server.client.send(id=second["id"], result={"decision": "accept"})
+    assert talk.ending(turn_id)["status"] == "completed"
+    assert (len(talk.seen("turn/completed")), talk.seen("thread/closed")) == (1, [])
+
+
+def test_a_turn_that_is_left_waiting_can_be_recovered(server):
+    talk = server.talk(calls("exec_command", cmd="true"), approvalPolicy="untrusted")
+    talk.start()
+    talk.asked("item/commandExecution/requestApproval")
+    talk.call("thread/unsubscribe")
+    talk.next("thread/closed")
+    assert server.reopen(talk).opened["thread"]["turns"][0]["recoverable"]
