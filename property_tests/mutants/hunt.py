@@ -1,5 +1,6 @@
 """Search the package on the path for a failure: `hunt.py FOLDER MACHINE SCHEDULER CPU_SECONDS`."""
 
+import gc
 import json
 import sys
 import time
@@ -23,6 +24,7 @@ class TrioOrder(Uniform):
 
 def main(folder, machine, scheduler, seconds):
     assert codex_trio.__file__.startswith(folder), "the unpatched package was imported"
+    gc.set_threshold(20_000)  # As in `codex-trio check`.
     is_ours, searched = scheduler == "ours", 0
     machine = {"engine": EngineMachine, "tree": TreeMachine}[machine]
     strategy = portfolio if is_ours else TrioOrder

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import trio
 from attrs import evolve
 
+from ...engine.hosting import open_host_nursery
 from ...engine.requests import op_for
 from ...engine.thread import Thread
 from ...protocol import answers, events, inputs, items, ops
@@ -136,8 +137,22 @@ async def send(
         stage.sim.monitors.require("G9", is_stored, f"{given} was called saved, and is not")
 
 
-@action(3, decision=("yes", "no", "fails"))
-async def run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
+@action(3, decision=("yes", "no", "fails"), patience=(None, None, None, 1, 2, 4))
+async def run(stage: Stage, thread: Thread, n: int, decision: str, patience: int | None) -> None:
+    """With `patience`, the caller is cancelled after about that many steps."""
+    async with open_host_nursery() as nursery:
+        if patience is not None:
+            nursery.start_soon(_give_up, nursery.cancel_scope, patience)
+        await _run(stage, thread, n, decision)
+
+
+async def _give_up(scope: trio.CancelScope, steps: int) -> None:
+    for _ in range(steps):
+        await trio.lowlevel.checkpoint()
+    scope.cancel()
+
+
+async def _run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
     turns = stage.sim.monitors
     try:
         result = await thread.run(f"u{n}", on_request=partial(_handle, decision))

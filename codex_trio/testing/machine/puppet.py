@@ -34,6 +34,9 @@ SHAPES = (
     "call error",
     "overflow",
 )
+_STEPS_TO_REAP = 5
+#: These take their time unless the schedule says otherwise, so that agents overlap.
+_SLOW_AGENTS = ("/root/a", "/root/c")
 _VERDICTS: tuple[list[Move], ...] = (
     [say('{"outcome": "allow"}')],
     [say('{"outcome": "deny"}')],
@@ -61,7 +64,8 @@ class Puppet:
         if self.queued:
             shape, tool, variant = self.queued.popleft()
         else:
-            is_slow = self._run.choose(2, "the model is slow")
+            is_usually_slow = self.paths.get(request.thread_id) in _SLOW_AGENTS
+            is_slow = self._run.choose(2, "the model changes pace") != is_usually_slow
             shape, tool, variant = "text hold answer" if is_slow else "answer", 0, 0
         return [
             # With an odd variant the calls of one reply are alike, else each is to the next tool.
@@ -71,7 +75,7 @@ class Puppet:
 
 
 class PuppetShell:
-    """A user's commands, as a step or a long sleep."""
+    """A user's commands, as a long sleep or a step."""
 
     def __init__(self, run: Run) -> None:
         self.running = 0
@@ -82,9 +86,10 @@ class PuppetShell:
     ) -> None:
         self.running += 1
         try:
-            await trio.sleep(A_LONG_TIME * self._run.choose(2, "the command is slow"))
+            await trio.sleep(0 if self._run.choose(2, "the command is quick") else A_LONG_TIME)
         finally:
-            await trio.lowlevel.cancel_shielded_checkpoint()  # Reaping it.
+            for _ in range(_STEPS_TO_REAP):
+                await trio.lowlevel.cancel_shielded_checkpoint()
             self.running -= 1
             report(command)
 

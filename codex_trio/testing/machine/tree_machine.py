@@ -17,7 +17,15 @@ from .stage import Stage
 _AGENTS = ("/root/a", "/root/b", "/root/c", "/root/a/b")
 _LIMITS = ((3, 2), (2, 2), (2, 1), (1, 1))
 _WRITING = ("spawn_agent", "followup_task", "send_message")
-_DEEDS = (*_WRITING, *_WRITING, "spawn_agent", "wait_agent", "interrupt_agent", "close_agent")
+_DEEDS = (
+    *_WRITING,
+    *_WRITING,
+    "fan out",
+    "fan out",
+    "wait_agent",
+    "interrupt_agent",
+    "close_agent",
+)
 
 
 @action(
@@ -29,12 +37,17 @@ _DEEDS = (*_WRITING, *_WRITING, "spawn_agent", "wait_agent", "interrupt_agent", 
 )
 async def delegate(stage: Stage, thread: Thread, n: int, deed: str, target: str, by: str) -> None:
     """The model of `by` will call an agent tool in its next step. The root is prompted to."""
-    arguments: dict[str, Any] = {"message": f"t{n}"} if deed in _WRITING else {}
-    if deed == "spawn_agent":
-        arguments["task_name"] = "abc"[(_AGENTS.index(target) if target in _AGENTS else n) % 3]
-    elif deed != "wait_agent":
-        arguments["target"] = target
-    stage.puppet.deeds[by].append(call(deed, **arguments))
+    if deed == "fan out":
+        for number, name in enumerate("bac"):
+            spawn = call("spawn_agent", task_name=name, message=f"t{n}00{number}")
+            stage.puppet.deeds[by].append(spawn)
+    else:
+        arguments: dict[str, Any] = {"message": f"t{n}"} if deed in _WRITING else {}
+        if deed == "spawn_agent":
+            arguments["task_name"] = "abc"[(_AGENTS.index(target) if target in _AGENTS else n) % 3]
+        elif deed != "wait_agent":
+            arguments["target"] = target
+        stage.puppet.deeds[by].append(call(deed, **arguments))
     await thread.start_or_steer(f"u{n}")
 
 
