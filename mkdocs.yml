@@ -28,6 +28,7 @@ nav:
       - traces.md
       - rollout-format.md
       - architecture.md
+      - evidence.md
       - performance.md
 markdown_extensions:
   - tables
