@@ -36,7 +36,8 @@ def main():
             passed += ours["rule"] is not None and ours["size"] <= LARGEST_REDUCTION
             by_trio += trio is not None and trio["rule"] is not None
             cells = mutant.name, ours["rule"], score(ours), ours.get("size"), trio and score(trio)
-            print("|", " | ".join("-" if cell is None else str(cell) for cell in cells), "|", flush=True)
+            row = " | ".join("-" if cell is None else str(cell) for cell in cells)
+            print(f"| {row} |", flush=True)
     print(f"\nFound and reduced: {passed} of {len(mutants)}. In Trio's order: {by_trio} found.")
     return passed != len(mutants)
 

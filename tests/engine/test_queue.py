@@ -11,7 +11,7 @@ from codex_trio import Approve, InternalAgentDied, events, inputs, open_thread, 
 from codex_trio.protocol.trace import Dispatched
 from codex_trio.testing import ScriptedModel, error, pause, say
 
-from .support import Terminals, Trace, begin, mail, names, only, texts, turn_request
+from .support import Terminals, Trace, begin, expect, mail, names, only, texts, turn_request
 
 BARRIER = ops.UnknownOp("from_the_future", {"answer": 42})
 
@@ -165,7 +165,9 @@ async def test_a_failed_op_leaves_the_loop_running(op):
     trace = Trace()
     model = ScriptedModel(lambda r: error() if texts(r.input)[-1] == "Fail" else say("Alive."))
     async with open_thread(model=model, services=[Terminals(explode)], trace=trace) as thread:
-        id = await thread.submit(op)
+        with thread.events() as stream:
+            id = await thread.submit(op)
+            await expect(stream, events.Error)
         await wait_all_tasks_blocked()
         assert [event.id for event in trace.events if only([event], events.Error)] == [id]
         assert (await thread.run("Hello")).text == "Alive."

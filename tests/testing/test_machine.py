@@ -94,7 +94,8 @@ def test_minimising_keeps_the_precondition_of_an_async_rule():
             assert not self.has_entered
 
     actions = failure_of(run, Door).report.actions
-    assert list(map(str, actions)) == ["unlock()", "enter(text='Hello')"]
+    # A client's precondition is read at its first step, so it may be started before the unlock.
+    assert sorted(map(str, actions)) == ["enter(text='Hello')", "unlock()"]
 
 
 class Size(enum.IntEnum):
