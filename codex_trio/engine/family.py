@@ -1,6 +1,6 @@
 """A thread's place in its tree, and all that the tree shares: limits, permissions, a budget.
 
-Nothing here waits. What the limits count is read from the threads themselves at the moment of each
+No check here waits. What the limits count is read from the threads themselves at the moment of each
 decision, so there is no permit to leak and no gap between a check and its use (AGENT-4).
 """
 
@@ -114,14 +114,10 @@ class Family:
         limits = self.root.limits
         if self.path.count("/") - ROOT_PATH.count("/") >= limits.agent_depth:
             raise AgentLimitReached(f"sub-agents go at most {limits.agent_depth} deep")
-        parents = [self.root, *(s for s in self.root.family.descendants() if s.family.has_agents)]
+        parents = [self.root, *self.root.family.descendants()]
         if sum(len(s.state.agents.keys() | s.family.agents) for s in parents) >= limits.agents:
             raise AgentLimitReached(f"there are already {limits.agents} sub-agents; close one")
         self.check_room_to_run()
-
-    @property
-    def has_agents(self) -> bool:
-        return bool(self.agents or self._session.state.agents)
 
     # Permissions
 

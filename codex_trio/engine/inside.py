@@ -52,7 +52,7 @@ class Inside:
     @property
     def private_paths(self) -> tuple[str, ...]:
         hidden = (path for spec in self._session.tools.specs for path in spec.private_paths)
-        return (*getattr(self._session.shared.store, "private_paths", ()), *hidden)
+        return (*self._session.shared.store_paths, *hidden)
 
     async def run_blocking(self, function: Callable[[], T]) -> T:
         return await self._session.shared.system.run_blocking(function)

@@ -69,6 +69,11 @@ class Shared:
     tracer: Tracer
     resources: SharedResources = field(factory=SharedResources)
 
+    @property
+    def store_paths(self) -> tuple[str, ...]:
+        """Where the store keeps its files, if it has any."""
+        return getattr(self.store, "private_paths", ())
+
 
 class Session:
     def __init__(
@@ -141,7 +146,7 @@ class Session:
             services=self.services,
             resources=resources,
             system=system,
-            private_paths=getattr(shared.store, "private_paths", ()),
+            private_paths=shared.store_paths,
         )
         sampler = Sampler(
             model=equipment.model,
