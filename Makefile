@@ -2,14 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A client for the tests. It is not in the `dev` extra, where it would bring the Codex binary along.
 CODEX_SDK := openai-codex==0.154.0
+TEST_OPTIONS ?= --quiet --numprocesses=3
 
-.PHONY: bench crash demo live mutants test lint
+.PHONY: bench crash demo live mutants pythons test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
 
 test: .venv/installed
-	$(BIN)/pytest --quiet --numprocesses=3
+	$(BIN)/pytest $(TEST_OPTIONS)
 
 live: .venv/installed
 	$(BIN)/pytest tests/live --capture=no --quiet --timeout=1800
@@ -25,11 +26,23 @@ crash: .venv/installed
 mutants: .venv/installed
 	$(BIN)/python -m property_tests.mutants
 
+pythons: python/3.12/lowest-direct python/3.13/highest
+
+# The tests on any VERSION/RESOLUTION. uv takes the interpreter from PATH, or downloads it.
+python/%: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(*D) .cache/$@
+	$(BIN)/uv pip install --quiet --python .cache/$@ --resolution $(*F) --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python .cache/$@ --no-deps $(CODEX_SDK)
+	.cache/$@/bin/pytest $(TEST_OPTIONS)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(BIN)/uv: | .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
