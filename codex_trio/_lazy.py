@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -16,3 +16,14 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
         return getattr(importlib.import_module(f"{package}._exports"), name)
 
     return get, lambda: list(get("__all__"))
+
+
+def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which imports only the module that `homes` gives for a name."""
+
+    def get(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(homes[name], package), name)
+
+    return get

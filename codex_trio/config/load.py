@@ -16,7 +16,7 @@ from ..services.guardian import INSTRUCTIONS, Guardian
 from ..services.hooks import CommandHooks
 from ..services.mcp import Mcp
 from ..services.review import GitReviewer
-from ..tools import RuleFiles, agent_tools, coding_tools
+from ..tools import RuleFiles, coding_tools
 from ..tools.user_shell import LoginShell
 from .context import context_of
 from .files import read_text
@@ -84,7 +84,10 @@ def load_config(
         allow_login_shell=reading.allow_login_shell,
         codex_home=home,
     )
-    tools += agent_tools() if reading.has_agents else []
+    if reading.has_agents:
+        from ..tools import agent_tools
+
+        tools += agent_tools()
     hooks = CommandHooks(reading.hooks)
     mcp = Mcp(reading.mcp_servers)
     read_again = partial(_read_again, sources, rules, hooks, mcp)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from attrs import Factory, field, frozen
+from attrs import Factory, field
 
+from .data import frozen
 from .tagged import JsonObject, Tagged, wire_name
 
 

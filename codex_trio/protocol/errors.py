@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from attrs import frozen
-
+from .data import frozen
 from .usage import Usage
 
 if TYPE_CHECKING:

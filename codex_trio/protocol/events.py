@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
 from .answers import Permissions
+from .data import frozen
 from .errors import ErrorInfo, TurnError
 from .inputs import Input
 from .items import Phase, ResponseItem

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from attrs import Factory, frozen
+from attrs import Factory
 
+from .data import frozen
 from .items import Message
 from .settings import NO_OVERRIDES, ThreadSettingsOverrides
 from .tagged import JsonObject, Tagged

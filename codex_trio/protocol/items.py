@@ -2,8 +2,7 @@
 
 from typing import Literal, Self, TypeAlias
 
-from attrs import frozen
-
+from .data import frozen
 from .tagged import Tagged
 
 Role: TypeAlias = Literal["user", "assistant", "developer", "system"]

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import field
 
 from .answers import Decision, DynamicToolResult, ElicitationAction, PermissionGrant, UserAnswers
+from .data import frozen
 from .inputs import Mail, StartOrSteer, TraceCarrier, TurnInputMode, TurnInputRequest
 from .review import Assessment, ReviewRequest
 from .settings import NO_OVERRIDES, ThreadSettingsOverrides

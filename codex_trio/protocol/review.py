@@ -3,8 +3,8 @@
 from typing import Literal
 
 import msgspec
-from attrs import frozen
 
+from .data import frozen
 from .tagged import JsonObject, Tagged
 
 #: What stands for the output of a review that was stopped, or failed.

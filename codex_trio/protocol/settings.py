@@ -4,8 +4,9 @@ import enum
 from pathlib import PurePath
 from typing import Literal, TypeAlias
 
-from attrs import evolve, field, fields, frozen
+from attrs import evolve, field, fields
 
+from .data import frozen
 from .errors import InvalidRequest
 from .tagged import wire_name
 

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from attrs import frozen
-
+from .data import frozen
 from .events import Event
 from .inputs import Input, Mail
 from .ops import Submission

@@ -2,8 +2,7 @@
 
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from attrs import frozen
-
+from .data import frozen
 from .errors import TurnError
 from .inputs import Content, Input, Mail, UserInput
 from .items import Phase, ToolOutput

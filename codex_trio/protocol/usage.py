@@ -1,6 +1,6 @@
 """Token counts."""
 
-from attrs import frozen
+from .data import frozen
 
 
 @frozen

@@ -1,12 +1,29 @@
 """Tools for a model to call."""
 
-from ..policy import EnvironmentPolicy
-from .agents import agent_tools
-from .coding import coding_tools
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_names
 from .dynamic import dynamic_tool
 from .function import FunctionTool, tool
-from .rule_files import RuleFiles
-from .terminals import BackgroundTerminal, background_terminals
+
+if TYPE_CHECKING:
+    from ..policy import EnvironmentPolicy
+    from .agents import agent_tools
+    from .coding import coding_tools
+    from .rule_files import RuleFiles
+    from .terminals import BackgroundTerminal, background_terminals
+else:  # A host with only its own tools imports none of these.
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "EnvironmentPolicy": "..policy",
+            "agent_tools": ".agents",
+            "coding_tools": ".coding",
+            "RuleFiles": ".rule_files",
+            "BackgroundTerminal": ".terminals",
+            "background_terminals": ".terminals",
+        },
+    )
 
 __all__ = [
     "BackgroundTerminal",
