@@ -16,6 +16,7 @@ nav:
       - history.md
       - storage.md
       - deployment.md
+      - web.md
       - mcp.md
       - extending.md
       - testing.md
