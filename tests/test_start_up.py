@@ -34,7 +34,8 @@ def test_protocol_data_behaves_as_attrs_would_make_it():
         pairs = itertools.product(values, repeat=2)
         return list(map(repr, values)), [(a == b, a != b, len({a, b})) for a, b in pairs]
 
-    assert behaviour(ours := samples(data.frozen)) == behaviour(samples(attrs.frozen))
+    ours = samples(data.frozen)
+    assert behaviour(ours) == behaviour(samples(attrs.frozen))
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         ours[2].x = 2
 
