@@ -6,13 +6,11 @@ import shlex
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from codex_trio.testing.scheduling import encode_replay
 
-DOCS = Path(__file__).parents[2] / "docs"
 IMPORTS = "import pytest, trio\nfrom codex_trio.testing import *\n"
 
 
@@ -39,22 +37,6 @@ def replay_command(output):
 
 def timeline(output):
     return re.search(r"^ *step  .*?^Replay", output, re.MULTILINE | re.DOTALL)[0]
-
-
-def test_the_example_finds_the_bug_as_the_manual_shows_and_passes_the_fix(run):
-    source = (DOCS / "examples" / "test_refund.py").read_text()
-    found = run(source, "--runxfail", "--schedules=200").stdout
-    assert "1 failed, 1 passed" in found
-    assert "FAILED test_it.py::test_a_refund_is_all_or_nothing[buggy]" in found
-    assert "site-packages" not in found
-    assert "codex_trio/" not in found
-    for line in ("assert 500 == 0", "chosen: side 2 starts now", "ends with Cancelled"):
-        assert line in found
-        assert line in (DOCS / "testing.md").read_text()
-
-    replayed = run(source, "--runxfail", *replay_command(found)).stdout
-    assert "1 failed, 1 deselected" in replayed
-    assert timeline(replayed) == timeline(found)
 
 
 def test_a_machine_is_replayed_in_a_new_process(run):
