@@ -17,9 +17,22 @@ SET_KEY = "set OPENAI_API_KEY or pass api_key="
 CHECK_URL = "check OPENAI_BASE_URL or base_url=, which usually ends in /v1"
 _TRY_LATER = "try again later"
 
+#: In one response.
+MAX_ITEMS = 10_000
+#: Of an error's text, this much is searched for its cause.
+_MAX_MESSAGE = 2**16
+
 _NO_SUCH_MODEL = re.compile(r"\bmodel\b.{0,200}(not found|not exist)|(unknown|invalid) model", re.I)
-_TOO_LONG = re.compile("maximum (context|model) length|prompt is too long", re.I)
+#: Few services give an overflow a code, and each has its own words for one.
+_TOO_LONG = re.compile(
+    "maximum (context|model|prompt) length|(prompt|input) is too long|input token count"
+    "|reduce the length of the messages|(exceed|greater than).{0,40} context (length|size|window)",
+    re.I,
+)
 _REQUEST_AT_FAULT = re.compile("invalid|image|policy|mismatch")
+_OUT_OF_MONEY = re.compile(
+    "insufficient_quota|usage_(limit|not_included)|spend_limit|billing_|credit_balance"
+)
 
 
 @define(auto_exc=True)
@@ -59,6 +72,11 @@ def incomplete(reason: str | None) -> Failure:
     return Failure("left the response incomplete", fix=fix, detail=reason or "")
 
 
+def check_item_count(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise Failure(f"sent more than {MAX_ITEMS:,} items in one response")
+
+
 def transport_failure(error: httpx2.RequestError, *, answered: bool, attempt: int) -> Failure:
     """`answered` says whether the response's headers had arrived."""
     cause = _root_cause(error)
@@ -94,7 +112,7 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 class _Report(msgspec.Struct):
-    """An error as a service writes it: bare, or inside `error`."""
+    """An error as a service writes it: bare, or inside `error`, and perhaps in a list."""
 
     error: "_Report | str | None" = None
     message: str | None = None
@@ -104,9 +122,10 @@ class _Report(msgspec.Struct):
 
 def _read_report(body: bytes) -> _Report:
     try:
-        report = msgspec.json.decode(body, type=_Report)
+        read = msgspec.json.decode(body, type=_Report | tuple[_Report])
     except (ValueError, RecursionError):
         return _Report(message=body.decode(errors="replace"))
+    report: _Report = read if isinstance(read, _Report) else read[0]
     if isinstance(report.error, _Report):
         return report.error
     report.message = report.message or report.error or body.decode(errors="replace")
@@ -118,11 +137,14 @@ def service_failure(
 ) -> Failure:
     """An error that the service sent: as a response, or without a `status`, inside its stream."""
     report = _read_report(body)
-    message = report.message or ""
+    message = report.message = (report.message or "")[:_MAX_MESSAGE]
     failure = _by_name(report) or _by_status(status or _implied_status(report), message)
     failure.status = status
     failure.detail = f"HTTP {status}: {message}".removesuffix(": ") if status else message
-    wait = wait_in_headers(headers or {})
+    headers = headers or {}
+    if (verdict := headers.get("x-should-retry")) in ("true", "false"):
+        failure.retries = math.inf if verdict == "true" else 0
+    wait = wait_in_headers(headers)
     failure.wait = wait_in_message(message) if wait is None else wait
     if failure.retries and (failure.wait or 0) > MAX_WAIT:
         failure.retries, failure.fix = 0, f"try again in {failure.wait:.0f} s"
@@ -134,9 +156,8 @@ def _by_name(report: _Report) -> Failure | None:
         match name:
             case "context_length_exceeded" | "exceed_context_size_error":
                 return _overflow()
-            case "insufficient_quota" | "usage_limit_reached" | "usage_not_included":
-                fix = "check the account's plan and billing"
-                return Failure("says that the quota is used up", "usage_limit_exceeded", fix)
+            case str() if _OUT_OF_MONEY.search(name):
+                return _by_status(402)
             case "cyber_policy":
                 return Failure("refused the request", "cyber_policy")
             case "misalignment_policy_violation":
@@ -145,27 +166,31 @@ def _by_name(report: _Report) -> Failure | None:
                 return _unknown_model()
             case "rate_limit_exceeded":
                 return _by_status(429)
-            case "server_is_overloaded" | "slow_down":
+            case "server_is_overloaded" | "server_overloaded" | "overloaded_error" | "slow_down":
                 return _by_status(503)
     return None
 
 
 def _implied_status(report: _Report) -> int:
     """The status that an error inside a stream would have had, had it come sooner."""
-    if isinstance(report.code, int):
-        return report.code
-    return 400 if _REQUEST_AT_FAULT.search(f"{report.code} {report.type}") else 500
+    if re.fullmatch("[45][0-9][0-9]", code := str(report.code)):
+        return int(code)
+    is_ours = _REQUEST_AT_FAULT.search(f"{code} {report.type}")
+    return 400 if is_ours or _TOO_LONG.search(report.message or "") else 500
 
 
 def _by_status(status: int, message: str = "") -> Failure:
     match status:
         case 401:
             return Failure("wants a valid API key", "unauthorized", SET_KEY)
+        case 402:
+            fix = "check the account's plan and billing"
+            return Failure("says that the quota is used up", "usage_limit_exceeded", fix)
         case 403:
             return Failure("denied access", "unauthorized", "check what the API key may use")
         case 400 | 404 if _NO_SUCH_MODEL.search(message):
             return _unknown_model()
-        case 400 | 413 if _TOO_LONG.search(message):
+        case 400 | 413 | 422 if _TOO_LONG.search(message):
             return _overflow()
         case 404 | 405 | 501:
             return Failure("does not serve this API", "bad_request", CHECK_URL)

@@ -13,6 +13,10 @@ MAX_BACKOFF = 30.0
 #: A service that asks for a longer wait is not tried again: the turn fails, and says why.
 MAX_WAIT = 120.0
 
+_UNITS = {"ms": 0.001, "h": 3600, "m": 60, "s": 1}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|h|m|s)(?:(?:our|in|inute|ec|econd)s?)?(?![a-z])"
+_WAIT = re.compile(rf"(?:try again|retry) (?:in|after) (?:{_AMOUNT} ?)+")
+
 
 def backoff(attempt: int) -> float:
     return min(FIRST_BACKOFF * 2.0 ** min(attempt, 32), MAX_BACKOFF) * random.uniform(0.75, 1.25)
@@ -32,9 +36,9 @@ def wait_in_headers(headers: Mapping[str, str]) -> float | None:
 
 
 def wait_in_message(message: str) -> float | None:
-    """An error inside a stream has no headers, so OpenAI puts the wait in its text."""
-    if found := re.search(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", message, re.IGNORECASE):
-        return float(found[1]) / (1000 if found[2].lower() == "ms" else 1)
+    """An error inside a stream has no headers, so its text has the wait: `1m30s`, `6 seconds`."""
+    if found := _WAIT.search(message.lower()):
+        return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, found[0]))
     return None
 
 

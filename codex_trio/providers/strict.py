@@ -4,6 +4,7 @@ It rejects a strict request whose schema is outside its subset, while a request 
 only loses the enforcement. So whatever is in doubt counts as outside.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -17,6 +18,9 @@ _KEYWORDS = frozenset(
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 )
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_TOP_LEVEL_REFERENCE = re.compile(r"#(/\$defs/[^/]+)?")
+_LOOKAROUND_OR_BACKREFERENCE = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9k]")
+_NOT_IN_LITERALS = re.compile(r'["\\\x00-\x1f]')
 _MAX_DEPTH = 10
 _MAX_PROPERTIES = 5000
 _MAX_ENUM_VALUES = 1000
@@ -28,7 +32,7 @@ _MAX_LONG_ENUM_CHARACTERS = 15_000
 def is_strict(schema: JsonObject) -> bool:
     try:
         return _fits_the_subset(schema)
-    except (TypeError, AttributeError):  # Not a schema at all: the service will say why.
+    except (TypeError, AttributeError, RecursionError):  # No schema: the service will say why.
         return False
 
 
@@ -60,10 +64,15 @@ def _is_supported(node: Json) -> bool:
     if not isinstance(node, Mapping) or not _KEYWORDS.issuperset(node):
         return False
     if "$ref" in node:
-        return len(node) == 1 and str(node["$ref"]).startswith("#")
+        return len(node) == 1 and bool(_TOP_LEVEL_REFERENCE.fullmatch(node["$ref"]))
     if "format" in node and node["format"] not in _FORMATS:
         return False
+    if _LOOKAROUND_OR_BACKREFERENCE.search(node.get("pattern", "")):
+        return False
     enum = node.get("enum", ())
+    literals = (*enum, node.get("const"), *node.get("properties", ()))
+    if any(isinstance(text, str) and _NOT_IN_LITERALS.search(text) for text in literals):
+        return False
     if len(enum) > _LONG_ENUM and sum(len(str(v)) for v in enum) > _MAX_LONG_ENUM_CHARACTERS:
         return False
     kinds = node.get("type", ())  # One name, or a list of them.

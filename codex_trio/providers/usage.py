@@ -5,6 +5,11 @@ from msgspec import Struct, field
 from ..protocol.usage import Usage
 
 
+def _count(tokens: int | None) -> int:
+    """What cannot be a count is unknown. Added up, it would lift a budget or break a rollout."""
+    return tokens if tokens and 0 < tokens < 2**32 else 0
+
+
 class _Details(Struct):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -21,14 +26,14 @@ class ResponseUsage(Struct):
     def converted(self) -> Usage:
         input_details = self.input_tokens_details or _Details()
         output_details = self.output_tokens_details or _Details()
-        input_tokens, output_tokens = self.input_tokens or 0, self.output_tokens or 0
+        input_tokens, output_tokens = _count(self.input_tokens), _count(self.output_tokens)
         return Usage(
             input_tokens=input_tokens,
-            cached_input_tokens=input_details.cached_tokens or 0,
-            cache_write_input_tokens=input_details.cache_write_tokens or 0,
+            cached_input_tokens=_count(input_details.cached_tokens),
+            cache_write_input_tokens=_count(input_details.cache_write_tokens),
             output_tokens=output_tokens,
-            reasoning_output_tokens=output_details.reasoning_tokens or 0,
-            total_tokens=self.total_tokens or input_tokens + output_tokens,
+            reasoning_output_tokens=_count(output_details.reasoning_tokens),
+            total_tokens=_count(self.total_tokens) or input_tokens + output_tokens,
         )
 
 

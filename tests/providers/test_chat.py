@@ -140,6 +140,37 @@ async def test_reasoning_goes_back_in_the_field_that_it_came_in(serve, field):
     assert server.requests[1].json["messages"][1] == step
 
 
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        {"type": "thinking", "thinking": "Hm."},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+    ],
+)
+async def test_content_may_be_a_list_of_blocks(serve, thought):
+    blocks = [thought, {"type": "reference", "reference_ids": [1]}, {"type": "text", "text": "Ad"}]
+    steps = [chunk(content=[]), chunk(content=blocks), chunk(content="ding.")]
+    server = serve([*steps, piece(0, "c", name="add"), *finished()], chats("0."))
+    outcome = await run_turn(model(server), tools=[add])
+    assert outcome.streamed(events.ReasoningRawContentDelta) == "Hm."
+    step = checked(server.requests[1].json)["messages"][1]
+    assert (step["content"], set(step)) == ("Adding.", {"role", "content", "tool_calls"})
+
+
+async def test_a_name_that_the_model_made_up_goes_back_in_a_valid_form(serve):
+    server = serve([piece(0, "c", name="tools.add"), *finished()], chats("Sorry."))
+    await run_turn(model(server), tools=[add])
+    [call] = server.requests[1].json["messages"][1]["tool_calls"]
+    assert call["function"]["name"] == "tools_add"
+
+
+async def test_endless_calls_are_refused(serve):
+    calls = [{"index": index} for index in range(10_001)]
+    outcome = await run_turn(model(serve([chunk(tool_calls=calls), Gate()])))
+    assert "more than 10,000 items" in outcome.message
+
+
 async def test_a_history_from_the_other_provider(serve):
     messages = await messages_for(
         serve,

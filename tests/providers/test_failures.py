@@ -16,6 +16,13 @@ from .turns import Impatient, run_turn
 
 KEY = "sk-very-secret-0123456789"
 OVERFLOW = {"error": {"code": 400, "type": "exceed_context_size_error", "message": "Too long"}}
+TOO_LONG = [
+    "Your input exceeds the context window of this model.",
+    "The input token count (134123) exceeds the maximum number of tokens allowed (131072).",
+    "This model's maximum prompt length is 131072 but the request contains 537812 tokens.",
+    "Please reduce the length of the messages or completion.",
+    "Input is too long for requested model.",
+]
 
 
 def failed(code, message="Oh no"):
@@ -48,6 +55,14 @@ def failed(code, message="Oh no"):
         ([{"type": "error", "code": "invalid_prompt", "message": "Oh no"}], "bad_request", "Oh no"),
         ([{"type": "error", **error("No", "insufficient_quota")}], "usage_limit_exceeded", "quota"),
         ([OVERFLOW], "context_window_exceeded", "Too long"),
+        *((Status(400, error(words)), "context_window_exceeded", words) for words in TOO_LONG),
+        (failed(None, TOO_LONG[0]), "context_window_exceeded", "compact"),
+        (Status(400, [error("In a list")]), "bad_request", "(HTTP 400: In a list)"),
+        (Status(402, error("No credit")), "usage_limit_exceeded", "billing"),
+        (Status(429, error("No", "project_spend_limit_exceeded")), "usage_limit_exceeded", "No"),
+        (failed("credit_balance_exhausted"), "usage_limit_exceeded", "billing"),
+        (failed("401"), "unauthorized", "Oh no"),
+        (Status(500, headers={"x-should-retry": "false"}), "internal_server_error", "HTTP 500"),
     ],
 )
 async def test_a_final_error_is_one_line_and_leaves_the_thread_usable(serve, reply, code, words):
@@ -72,6 +87,8 @@ async def test_a_final_error_is_one_line_and_leaves_the_thread_usable(serve, rep
         (Status(503), "server_overloaded"),
         (failed("server_error"), "internal_server_error"),
         (failed("slow_down"), "server_overloaded"),
+        (failed(0), "internal_server_error"),
+        (Status(400, headers={"x-should-retry": "true"}), "bad_request"),
         ([{"type": "response.failed", "response": {"error": None}}], "internal_server_error"),
         ([{"type": "error", "code": None, "message": "Oh no"}], "internal_server_error"),
     ],
@@ -96,7 +113,10 @@ BACKOFF = pytest.approx(0.2, rel=0.25)
         (Status(429, headers={"retry-after": "soon"}), BACKOFF),
         (Status(429, headers={"retry-after": "nan", "retry-after-ms": "-1"}), BACKOFF),
         (failed("rate_limit_exceeded", "Please try again in 11.5s."), 11.5),
-        (failed("rate_limit_exceeded", "Please try again in 28ms."), 0.028),
+        (failed("rate_limit_exceeded", "Please try again in 28ms."), pytest.approx(0.028)),
+        (failed("rate_limit_exceeded", "Please try again in 1m30.5s."), 90.5),
+        (failed("rate_limit_exceeded", "Please retry after 6 seconds."), 6),
+        (failed("rate_limit_exceeded", "Try again in 2 months."), BACKOFF),
     ],
 )
 async def test_the_wait_that_the_service_asks_for_is_kept(serve, reply, wait):

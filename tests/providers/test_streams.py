@@ -217,3 +217,23 @@ async def test_an_interrupt_closes_the_connection(serve):
         await thread.interrupt()
         await server.hung_up.wait()
         assert (await thread.run("Again")).text == "Hello"
+
+
+@pytest.mark.parametrize("moment", ["added", "done"])
+async def test_endless_items_are_refused(serve, moment):
+    event = {"type": f"response.output_item.{moment}", "item": {"type": "unknown"}}
+    outcome = await run_turn(Impatient(serve([frame(event) * 10_001, Gate()]).url))
+    assert "more than 10,000 items" in outcome.message
+
+
+@pytest.mark.parametrize("count", [-1, 10**400])
+async def test_what_cannot_be_a_count_of_tokens_is_not_counted(serve, count):
+    usage = {"input_tokens": count, "output_tokens": 5, "total_tokens": count}
+    outcome = await run_turn(Impatient(serve([*message("Hi"), completed(usage=usage)]).url))
+    assert (outcome.turn.usage.input_tokens, outcome.turn.usage.total_tokens) == (0, 5)
+
+
+async def test_a_name_that_the_model_made_up_goes_back_in_a_valid_form(serve):
+    server = serve([function_call("tools.add"), completed()], says("Sorry."))
+    await run_turn(Impatient(server.url))
+    assert server.requests[1].json["input"][1]["name"] == "tools_add"

@@ -27,6 +27,7 @@ from ...protocol.items import (
 )
 from ...protocol.tagged import Json
 from ..body import as_arguments, present
+from ..names import call_name
 from .reply import reasoning_field
 
 _NO_AUDIO = "[audio left out]"
@@ -61,7 +62,7 @@ class _ItemEncoder:
 
     def __call__(self, item: ResponseItem) -> bytes:
         if isinstance(item, Call):
-            function = {"name": item.name, "arguments": _arguments(item)}
+            function = {"name": call_name(item.name), "arguments": _arguments(item)}
             return encode({"id": item.call_id, "type": "function", "function": function})
         if isinstance(item, CallOutput):
             return _output(item)

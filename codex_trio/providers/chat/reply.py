@@ -13,7 +13,15 @@ from msgspec import Struct
 from ...ports import Completion, ModelOutput
 from ...protocol import items
 from ...protocol.usage import Usage
-from ..failures import Failure, cut_short, ended_early, incomplete, service_failure, unreadable
+from ..failures import (
+    Failure,
+    check_item_count,
+    cut_short,
+    ended_early,
+    incomplete,
+    service_failure,
+    unreadable,
+)
 from ..sse import MAX_EVENT_BYTES
 from ..usage import ChatUsage
 
@@ -38,8 +46,17 @@ class _CallPiece(Struct, gc=False):
     function: _Function | None = None
 
 
+class _Block(Struct, gc=False):
+    """A piece of `content`, where that is a list: text, or reasoning in blocks of its own."""
+
+    text: str | None = None
+    refusal: str | None = None
+    thinking: "str | list[_Block] | None" = None
+    summary: "list[_Block] | None" = None
+
+
 class _Delta(Struct, gc=False):
-    content: str | None = None
+    content: str | list[_Block] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -135,18 +152,29 @@ class ChunkReader:
 
     def _take(self, delta: _Delta) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
-            if self._thought is None:
-                field = "reasoning_content" if delta.reasoning_content else "reasoning"
-                self._thought = _Draft(f"{field}-{uuid.uuid4().hex}")
-            self._thought.pieces.append(thought)
-            self._output.delta(self._thought.id, thought, "reasoning")
-        if text := delta.content or delta.refusal:
-            self._finish_thought()
-            self._message.pieces.append(text)
-            self._output.delta(self._message.id, text)
+            self._think(thought, "reasoning_content" if delta.reasoning_content else "reasoning")
+        if isinstance(content := delta.content or delta.refusal, str):
+            self._say(content)
+        else:
+            for block in content or ():
+                self._think(_thought_in(block), "content")
+                self._say(block.text or block.refusal)
         for piece in delta.tool_calls or ():
             self._finish_thought()
             self._add_to_call(piece)
+
+    def _think(self, thought: str, field: str) -> None:
+        if thought:
+            if self._thought is None:
+                self._thought = _Draft(f"{field}-{uuid.uuid4().hex}")
+            self._thought.pieces.append(thought)
+            self._output.delta(self._thought.id, thought, "reasoning")
+
+    def _say(self, text: str | None) -> None:
+        if text:
+            self._finish_thought()
+            self._message.pieces.append(text)
+            self._output.delta(self._message.id, text)
 
     def _finish_thought(self) -> None:
         if (thought := self._thought) is not None:
@@ -166,10 +194,16 @@ class ChunkReader:
         if call is None or (name and _is_another(call, id, arguments)):
             call = self._call_at[piece.index] = _Draft(id)
             self._calls.append(call)
+            check_item_count(len(self._calls))
         call.id = call.id or id
         if name != call.name:
             call.name += name
         call.pieces.append(arguments)
+
+
+def _thought_in(block: _Block) -> str:
+    inner = block.thinking or block.summary or ""
+    return inner if isinstance(inner, str) else "".join(part.text or "" for part in inner)
 
 
 def _is_another(call: _Draft, id: str, arguments: str) -> bool:

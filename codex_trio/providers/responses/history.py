@@ -21,6 +21,7 @@ from ...protocol.items import (
 )
 from ...protocol.tagged import Json
 from ..body import as_arguments
+from ..names import call_name
 
 # The service rejects an id of any other form, such as one that another provider made up.
 _ID_PREFIXES = {Message: "msg", Reasoning: "rs", FunctionCall: "fc", CustomToolCall: "ctc"}
@@ -47,6 +48,8 @@ class _ItemEncoder:
         data = to_data(item)
         if isinstance(item, Message):
             data["content"] = list(map(_message_part, data["content"]))
+        if "name" in data:
+            data["name"] = call_name(data["name"])
         if "id" in data:
             found = _ID.fullmatch(data["id"])
             if not found or found[1] != _ID_PREFIXES[type(item)]:

@@ -10,7 +10,15 @@ from msgspec import Raw, Struct
 
 from ...ports import Completion, DeltaKind, ModelOutput
 from ...protocol import items
-from ..failures import Failure, cut_short, ended_early, incomplete, service_failure, unreadable
+from ..failures import (
+    Failure,
+    check_item_count,
+    cut_short,
+    ended_early,
+    incomplete,
+    service_failure,
+    unreadable,
+)
 from ..usage import ResponseUsage
 
 T = TypeVar("T")
@@ -99,6 +107,7 @@ class ReplyReader:
         match event.type:
             case "response.output_item.added" if event.item:
                 self._begun.append(_decode(event.item, _ItemHead))
+                check_item_count(len(self._begun))
             case "response.reasoning_summary_part.added" if event.summary_index:
                 self._output.delta(event.item_id or self._current_id(), "\n\n", "reasoning_summary")
             case "response.output_item.done":
@@ -118,6 +127,7 @@ class ReplyReader:
     def _finish_item(self, raw: Raw) -> None:
         head = _decode(raw, _ItemHead)
         self._finished.append(head)
+        check_item_count(len(self._finished))
         # Half a tool call must not run, and half a message is not an answer.
         if head.type in _KNOWN_ITEMS and head.status != "incomplete":
             self._output.item(_convert_item(_decode(raw, _Item)))
