@@ -59,6 +59,7 @@ async def test_what_the_service_says_becomes_payloads():
         ("response.created", {"response": {"id": "r"}}, "ResponseCreated", {"response_id": "r"}),
         ("response.output_audio.delta", {"delta": "AAA="}, "AudioOut", frame | {"item_id": None}),
         (f"{hearing}.delta", {"delta": "H"}, "InputTranscriptDelta", {"delta": "H"}),
+        (f"{hearing}.delta", {"delta": None}, "InputTranscriptDelta", {"delta": ""}),
         (f"{hearing}.completed", {"transcript": "Hi"}, "InputTranscriptDone", {"text": "Hi"}),
         ("response.output_text.delta", {"delta": "Y"}, "OutputTranscriptDelta", {"delta": "Y"}),
         ("response.output_text.done", {"text": "Yo"}, "OutputTranscriptDone", {"text": "Yo"}),
@@ -75,6 +76,23 @@ async def test_what_the_service_says_becomes_payloads():
             assert await call.payload(name) == content
         await peer.connection.aclose()
         assert await call.closing_reason() == "transport_closed"
+
+
+async def test_failures_that_come_as_no_error_event_are_reported():
+    quota = {"type": "failed", "error": {"type": "x", "code": "insufficient_quota"}}
+    filtered = {"type": "incomplete", "reason": "content_filter"}
+    async with open_call() as call:
+        peer = await call.start()
+        for details, cause in [(quota, "insufficient_quota"), (filtered, "content_filter")]:
+            response = {"id": "r", "status": details["type"], "status_details": details}
+            await peer.send("response.done", response=response)
+            assert await call.payload("Error") == f"the response did not complete: {cause}"
+            assert await call.payload("ResponseDone") == {"response_id": "r"}
+        await peer.send("response.done", response={"id": "r", "status": "cancelled"})
+        assert await call.payload("ResponseCancelled") == {"response_id": "r"}
+        error = {"message": "Too noisy."}
+        await peer.send("conversation.item.input_audio_transcription.failed", error=error)
+        assert "not transcribed: Too noisy." in await call.payload("Error")
 
 
 async def test_speech_over_playing_audio_cuts_it_where_it_was_heard():
@@ -143,10 +161,11 @@ async def test_ops_with_no_conversation():
     [
         (audio(rate=16000), "24000 Hz mono PCM16, not 16000"),
         (ops.RealtimeConversationAudio(ops.AudioFrame('"é', 24000, 1)), "base64"),
+        (audio(b"\1"), "whole samples"),
         (audio(bytes(2**20 + 2)), "at most 1,048,576 bytes"),
         (ops.RealtimeConversationText("x" * 2**20), "at most 1,048,576 bytes"),
     ],
-    ids=["rate", "base64", "long audio", "long text"],
+    ids=["rate", "base64", "half a sample", "long audio", "long text"],
 )
 async def test_a_bad_op_fails_alone(op, problem):
     async with open_call() as call:

@@ -21,7 +21,7 @@ class _Head(Struct, gc=False):
 
 
 class _Detail(Struct):
-    """A session, a response, an error or an item."""
+    """A session, a response, its status, an error or an item."""
 
     id: str | None = None
     type: str | None = None
@@ -33,10 +33,13 @@ class _Detail(Struct):
     name: str | None = None
     call_id: str | None = None
     arguments: str | None = None
+    status_details: "_Detail | None" = None
+    reason: str | None = None
+    error: "_Detail | None" = None
 
 
 class _Message(Struct, gc=False):
-    delta: str = ""
+    delta: str | None = None
     text: str = ""
     transcript: str = ""
     item_id: str | None = None
@@ -73,13 +76,13 @@ class Listener:
             "input_audio_buffer.speech_started": self._speech_started,
             "conversation.item.input_audio_transcription.delta": self._hearing,
             "conversation.item.input_audio_transcription.completed": self._heard,
+            "conversation.item.input_audio_transcription.failed": self._not_heard,
             "response.output_text.delta": self._saying,
             "response.output_audio_transcript.delta": self._saying,
             "response.output_text.done": self._said,
             "response.output_audio_transcript.done": self._said,
             "response.created": self._response_began,
             "response.done": self._response_ended,
-            "response.cancelled": self._response_cancelled,
             "conversation.item.added": self._item_added,
             "conversation.item.created": self._item_added,
             "conversation.item.done": self._item_done,
@@ -103,7 +106,7 @@ class Listener:
         self._report("SessionUpdated", payload)
 
     def _audio(self, message: _Message) -> None:
-        data = message.delta
+        data = message.delta or ""
         samples = (len(data) * 3 // 4 - data[-2:].count("=")) // 2
         if message.item_id != self._playing:
             self._playing, self._samples = message.item_id, 0
@@ -127,14 +130,17 @@ class Listener:
         self._report("InputAudioSpeechStarted", {"item_id": message.item_id})
 
     def _hearing(self, message: _Message) -> None:
-        self._report("InputTranscriptDelta", {"delta": message.delta})
+        self._report("InputTranscriptDelta", {"delta": message.delta or ""})
 
     def _heard(self, message: _Message) -> None:
         self._handoffs.note("user", message.transcript)
         self._report("InputTranscriptDone", {"text": message.transcript})
 
+    def _not_heard(self, message: _Message) -> None:
+        self._report_error("the user's speech was not transcribed", message.error)
+
     def _saying(self, message: _Message) -> None:
-        self._report("OutputTranscriptDelta", {"delta": message.delta})
+        self._report("OutputTranscriptDelta", {"delta": message.delta or ""})
 
     def _said(self, message: _Message) -> None:
         self._handoffs.note("assistant", text := message.text or message.transcript)
@@ -144,12 +150,19 @@ class Listener:
         self._outbox.response_began()
         self._report("ResponseCreated", {"response_id": (message.response or _Detail()).id})
 
-    def _response_ended(self, message: _Message, name: str = "ResponseDone") -> None:
+    def _response_ended(self, message: _Message) -> None:
+        """A response that fails, as for want of quota, says so only here."""
         self._outbox.response_ended()
-        self._report(name, {"response_id": (message.response or _Detail()).id})
+        response = message.response or _Detail()
+        if response.status in ("failed", "incomplete"):
+            details = response.status_details or _Detail()
+            self._report_error("the response did not complete", details.error or details)
+        name = "ResponseCancelled" if response.status == "cancelled" else "ResponseDone"
+        self._report(name, {"response_id": response.id})
 
-    def _response_cancelled(self, message: _Message) -> None:
-        self._response_ended(message, "ResponseCancelled")
+    def _report_error(self, problem: str, error: _Detail | None) -> None:
+        cause = error and (error.message or error.code or error.reason)
+        self._report("Error", self._quote(f"{problem}: {cause or 'no reason'}"))
 
     def _item_added(self, message: _Message) -> None:
         self._report("ConversationItemAdded", message.item)

@@ -69,9 +69,12 @@ def samples_of(frame: AudioFrame) -> bytes:
         given = f"{frame.sample_rate} Hz with {frame.num_channels} channels"
         raise InvalidRequest(f"realtime audio must be {SAMPLE_RATE} Hz mono PCM16, not {given}")
     try:
-        return binascii.a2b_base64(frame.data, strict_mode=True)
+        samples = binascii.a2b_base64(frame.data, strict_mode=True)
     except ValueError as error:
         raise InvalidRequest(f"realtime audio must be base64: {error}") from None
+    if len(samples) % 2:  # If such a frame were dropped, all that follows would be noise.
+        raise InvalidRequest("a frame of realtime audio must hold whole samples, of 2 bytes each")
+    return samples
 
 
 def audio(samples: bytes) -> bytes:
