@@ -103,6 +103,10 @@ def list_tools(id, cursor):
         for name in names[start : start + 2]
     ]
     more = {"nextCursor": str(start + 2)} if start + 2 < len(names) or mood == "endless" else {}
+    if mood == "empty cursor at the end":
+        more = more or {"nextCursor": ""}
+    if mood == "empty cursor first" and cursor is None:
+        tools, more = [], {"nextCursor": ""}
     if mood != "no listing":
         send(id=id, result={"tools": 7} if mood == "bad listing" else {"tools": tools, **more})
 

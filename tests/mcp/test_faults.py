@@ -1,5 +1,6 @@
 """A server that is slow, dead or noisy spoils neither the turn nor the other servers."""
 
+import json
 import os
 import signal
 
@@ -106,6 +107,7 @@ BAD_LINES = [
     ('{"jsonrpc":"2.0","id":ID,"result":%s}\n' % (TEXT % "LONG"), "over 16,777,216 bytes"),
     ('{"result":%s,"jsonrpc":"2.0","id":ID}\n' % (TEXT % "LONG"), "over 16,777,216 bytes"),
     ('\ufeff{"jsonrpc":"2.0","id":ID,"result":%s}\r\n' % (TEXT % "fine BAD"), "fine \ufffd"),
+    ('{"jsonrpc":"2.0","id":ID,"result":{"content":[],"structuredContent":{"n":NaN}}}\n', "null"),
 ]
 
 
@@ -115,6 +117,7 @@ async def test_a_bad_message_fails_only_its_own_call(tmp_path):
             assert outcome in await a.use("raw", line=line)
             assert await a.use("echo") == "echo"
         assert await a.use("noisy") == "heard"
+        assert "failed" in await a.use("echo", text=json.loads("[" * 280 + "]" * 280))
         assert "over 16" in await a.use("raw", line='{"jsonrpc":"2.0","id":ID,"result":"LONG')
     assert len(starts(tmp_path)) == 1
 

@@ -42,6 +42,16 @@ async def test_results_of_each_kind(tmp_path):
             assert "omitted" in await a.use("result", content=[image | {"data": data}])
         resource = {"type": "resource", "resource": {"uri": "a://b", "text": "Inside"}}
         assert "Inside" in await a.use("result", content=[resource])
+        text = {"type": "text", "text": "Said."}
+        both = await a.use("result", content=[text, resource], structuredContent={"n": None})
+        assert both == '{"n":null}\n{"uri":"a://b","text":"Inside"}'
+        assert await a.use("result", content=[text], structuredContent={}) == "Said."
+
+
+@pytest.mark.parametrize("mood", ["empty cursor first", "empty cursor at the end"])
+async def test_an_empty_cursor_is_followed_once(tmp_path, mood):
+    async with agent(plain(tmp_path, "a", "b", "c", mood=mood)) as a:
+        assert list(await a.tools()) == [f"mcp__plain__{name}" for name in "abc"]
 
 
 async def test_names_fit_any_provider_and_reach_their_own_tool(tmp_path):

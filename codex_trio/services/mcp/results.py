@@ -14,16 +14,18 @@ def output_of_call(result: dict[str, Any], seconds: float) -> ToolOutput:
     """Raises `ToolError` if the server says that the tool failed."""
     texts: list[str] = []
     images: list[InputImage] = []
+    structured = result.get("structuredContent")
+    # The text should repeat it. Links and resources are never in it.
+    replaces_text = structured not in (None, {}) and not result.get("isError")
     for block in result["content"]:
-        if block["type"] == "text":
-            texts.append(block["text"])
-        else:
+        if block["type"] != "text":
             _add(block.get("resource", block), texts, images)
+        elif not replaces_text:
+            texts.append(block["text"])
+    if replaces_text or (structured is not None and not texts):
+        texts.insert(0, dump(structured))
     if result.get("isError"):
-        said = "\n".join(texts) or dump(result.get("structuredContent", "no reason was given"))
-        raise ToolError(f"The tool failed: {said}")
-    if "structuredContent" in result:
-        texts = [dump(result["structuredContent"])]
+        raise ToolError("The tool failed: " + ("\n".join(texts) or "no reason was given"))
     return _output([f"Wall time: {seconds:.4f} seconds", "Output:", *texts], images)
 
 

@@ -42,16 +42,19 @@ class Session:
     async def list_tools(self) -> list[Reply]:
         if self._client.server_capabilities.tools is None:
             return []
-        tools: list[Reply] = []
+        tools: dict[str, Reply] = {}
         cursor, size = None, 0
+        followed: set[str | None] = {None}
         for _ in range(MAX_PAGES):
             page = await _reply(self._client.list_tools(cursor=cursor))
-            tools += page["tools"]
+            tools |= {tool["name"]: tool for tool in page["tools"]}
             size += len(dump(page))
             if len(tools) > MAX_TOOLS or size > MAX_LISTING_BYTES:
                 break
-            if not (cursor := page.get("nextCursor")):
-                return tools
+            # "" is a cursor like any other. A server that means the end by it starts over.
+            if (cursor := page.get("nextCursor")) in followed:
+                return list(tools.values())
+            followed.add(cursor)
         limits = f"{MAX_TOOLS:,} tools, {MAX_PAGES} pages or {MAX_LISTING_BYTES:,} bytes"
         raise ServerError(f"it lists more than {limits}")
 
