@@ -358,6 +358,7 @@ async def test_lone_surrogates_are_stored_as_replacement_characters(db):
         ("postgresql://postgres:x@{}@127.0.0.1:{}/postgres", "percent-encoded"),
         ("postgresql://postgres:x/{}@127.0.0.1:{}/postgres", "percent-encoded"),
         ("postgresql+psycopg://postgres:{}@127.0.0.1:{}/postgres", "not a PostgreSQL URL"),
+        ("postgresql://postgres:{}@two..dots:{}/postgres", "cannot list threads.*host"),
     ],
 )
 async def test_no_error_shows_the_password(db, template, cause):

@@ -31,8 +31,11 @@ class Connector:
         }
 
     def connect(self) -> "Connection":
-        with _as_connection_error():
-            link = psycopg.connect(autocommit=True, **self._parameters)
+        try:
+            with _as_connection_error():
+                link = psycopg.connect(autocommit=True, **self._parameters)
+        except UnicodeError:  # psycopg lets it out of `getaddrinfo`.
+            raise ConnectionError("the host's name is not valid") from None
         return Connection(link, self._schema, self._timeout)
 
 
