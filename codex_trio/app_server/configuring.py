@@ -9,7 +9,9 @@ from attrs import frozen
 
 from .. import Config, InvalidRequest, StoredThread, ThreadOptions, load_config
 from ..config import STORED_OPTIONS
-from ..ports import Tool
+from ..ports import Service, Tool
+from ..services.hooks import CommandHooks
+from ..services.mcp import Mcp
 from ..tools import dynamic_tool
 from . import params
 from .settings import chosen, without_none
@@ -68,6 +70,7 @@ def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[s
     if given.base_instructions is not None:  # It also beats `model_instructions_file`.
         settings["instructions"] = given.base_instructions
     options["tools"] = [*options["tools"], *map(_tool, kept.dynamic_tools or ())]
+    options["services"] = list(filter(_has_work, options["services"]))
     metadata = dict(stored.metadata) if stored else {}
     if kept != Kept():
         metadata[_KEPT] = msgspec.to_builtins(kept)
@@ -76,6 +79,14 @@ def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[s
 
 def _mode_to_keep(stored: StoredThread | None) -> str | None:
     return stored.settings.sandbox_policy.mode if stored else None
+
+
+def _has_work(service: Service) -> bool:
+    """An empty one would hold a task in each thread, for a reload that no method here asks for."""
+    match service:
+        case Mcp(servers=()) | CommandHooks(hooks=()):
+            return False
+    return True
 
 
 def _tool(given: params.DynamicTool) -> Tool:

@@ -18,6 +18,7 @@ from ..services.mcp import Mcp
 from ..services.review import GitReviewer
 from ..tools import RuleFiles, coding_tools
 from ..tools.user_shell import LoginShell
+from .briefing import Briefing
 from .context import context_of
 from .files import read_text
 from .hooks import hooks_of
@@ -91,11 +92,12 @@ def load_config(
     hooks = CommandHooks(reading.hooks)
     mcp = Mcp(reading.mcp_servers)
     read_again = partial(_read_again, sources, rules, hooks, mcp)
-    reloader = Reloader(reading.context, read_again, mcp.prewarm)
+    briefing = Briefing(reading.context)
+    reloader = Reloader(briefing, read_again, mcp.prewarm)
     options = reading.options | ThreadOptions(
         tools=[tool for tool in tools if tool.spec.name not in reading.tools_off],
         shell=LoginShell(environment=reading.environment),
-        extensions=reloader.extensions,
+        extensions=[briefing],
         services=[reloader, hooks, mcp, reading.realtime],
     )
     return Config(

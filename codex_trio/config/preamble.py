@@ -42,13 +42,17 @@ class FromFiles(Extension, abc.ABC):
     def __init__(self) -> None:
         self._read_in: WeakKeyDictionary[ThreadContext, str] = WeakKeyDictionary()
 
+    def drop_if_stale(self, thread: ThreadContext) -> bool:
+        """Should the disk fail, the last folder's text must not stay. Its place does."""
+        if is_stale := self._read_in.get(thread) != thread.turn_settings.cwd:
+            self._read_in.pop(thread, None)
+            thread.set_preamble(type(self).__name__)
+        return is_stale
+
     async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
-        key, cwd = type(self).__name__, thread.turn_settings.cwd
-        if self._read_in.get(thread) == cwd:
+        if not self.drop_if_stale(thread):
             return
-        # Should the disk fail, the last folder's text must not stay.
-        self._read_in.pop(thread, None)
-        thread.set_preamble(key)
+        key, cwd = type(self).__name__, thread.turn_settings.cwd
         problems: list[str] = []
         messages = await thread.run_blocking(partial(self._messages, Path(cwd), problems))
         thread.set_preamble(key, *messages)

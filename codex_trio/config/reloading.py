@@ -8,12 +8,13 @@ from attrs import frozen
 from ..ports import Extension, RunningService, Stage, ThreadContext
 from ..protocol.errors import ConfigError
 from ..protocol.ops import ReloadUserConfig, Submission
+from .briefing import Briefing
 
 
 class Reloader:
-    """A service that replaces each extension in `context` with a new one (MISC-7).
+    """A service that replaces each part of `briefing` with a new one (MISC-7).
 
-    New extensions have read nothing yet, so each thread's next turn sees the files as they are.
+    New parts have read nothing yet, so each thread's next turn sees the files as they are.
     """
 
     ops = (ReloadUserConfig,)
@@ -22,13 +23,12 @@ class Reloader:
 
     def __init__(
         self,
-        context: Sequence[Extension],
+        briefing: Briefing,
         read_again: Callable[[], Sequence[Extension]],
         after_reload: Callable[[ThreadContext], Awaitable[None]],
     ) -> None:
         self.after_reload = after_reload
-        self.context = context
-        self.extensions = [Briefing(self, index) for index in range(len(context))]
+        self._briefing = briefing
         self._read_again = read_again
 
     async def serve(
@@ -39,18 +39,7 @@ class Reloader:
 
     def reload(self) -> None:
         """This blocks. After a `ConfigError`, nothing has changed."""
-        self.context = self._read_again()
-
-
-@frozen
-class Briefing(Extension):
-    """Stands for one extension, so that each has its own deadline and fails alone."""
-
-    reloader: Reloader
-    index: int
-
-    async def on_turn_start(self, thread: ThreadContext, turn_id: str) -> None:
-        await self.reloader.context[self.index].on_turn_start(thread, turn_id)
+        self._briefing.parts = self._read_again()
 
 
 @frozen

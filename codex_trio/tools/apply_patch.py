@@ -59,24 +59,27 @@ class _Patch:
     described: Mapping[str, JsonObject]
 
 
+_SHAPE = Shape(_Arguments)
+
+
 class ApplyPatch:
     """The tool. The host does the writing, so `permissions` stands in for the sandbox."""
 
+    spec = ToolSpec(
+        "apply_patch",
+        _DESCRIPTION,
+        _SHAPE.schema,
+        grammar=GRAMMAR,
+        services=(PATCHES,),
+    )
+
     def __init__(self, permissions: Permissions) -> None:
         self._permissions = permissions
-        self._shape = Shape(_Arguments)
-        self.spec = ToolSpec(
-            "apply_patch",
-            _DESCRIPTION,
-            self._shape.schema,
-            grammar=GRAMMAR,
-            services=(PATCHES,),
-        )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         """`arguments` is the patch itself, or JSON from a provider that has only functions."""
         if arguments.lstrip().startswith("{"):
-            arguments = parse_arguments(self.spec.name, self._shape, arguments).input
+            arguments = parse_arguments(self.spec.name, _SHAPE, arguments).input
         return await self.prepare_patch(arguments, ".", context)
 
     async def prepare_patch(

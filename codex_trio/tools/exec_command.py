@@ -86,6 +86,9 @@ class _Launch:
     sandbox: Sandbox | None = None
 
 
+_SHAPE = Shape(_Arguments)
+
+
 class ExecCommand:
     """The tool. `coding_tools` describes the arguments."""
 
@@ -106,12 +109,11 @@ class ExecCommand:
         self._env = dict(env)
         self._environment = environment
         self._allow_login_shell = allow_login_shell
-        self._shape = Shape(_Arguments)
         services: tuple[Service, ...] = (TERMINALS, self._rules, *patches.spec.services)
         self.spec = ToolSpec(
             "exec_command",
             _DESCRIPTION,
-            self._shape.schema,
+            _SHAPE.schema,
             parallel=True,
             services=services,
             confined=True,
@@ -120,7 +122,7 @@ class ExecCommand:
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         try:
-            call = self._shape.parse(arguments)
+            call = _SHAPE.parse(arguments)
             if invocation := patch_in_command(call.cmd):
                 folder, patch = Path(call.workdir or "", invocation[0]), invocation[1]
                 return await self._patches.prepare_patch(patch, folder, context)

@@ -1,6 +1,7 @@
 """Working out a call's `Access` from its settings, its grants and the disk."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -69,7 +70,10 @@ class Permissions:
         return any(path.is_relative_to(resolved(place)) for place in self._private(context))
 
     def hidden_by_default(self) -> tuple[str, ...]:
-        return tuple(map(str, [*self._unreadable, *self._codex_homes(), *_credentials()]))
+        hidden = [*self._unreadable, *self._codex_homes(), *_credentials()]
+        return tuple(
+            sys.intern(str(path)) for path in hidden
+        )  # Each thread may have its own tools.
 
     def _private(self, context: ToolContext[Any]) -> list[Path]:
         chosen = [Path(context.settings.cwd, path) for path in self._unreadable]

@@ -32,21 +32,24 @@ class _Arguments:
     reason: Annotated[str | None, Meta(description="Why you need them, for the user.")] = None
 
 
+_SHAPE = Shape(_Arguments)
+
+
 class RequestPermissions:
+    spec = ToolSpec(
+        "request_permissions",
+        _DESCRIPTION,
+        _SHAPE.schema,
+        idempotent=True,
+        services=(GRANTS,),
+    )
+
     def __init__(self, permissions: Permissions) -> None:
         self._permissions = permissions
-        self._shape = Shape(_Arguments)
-        self.spec = ToolSpec(
-            "request_permissions",
-            _DESCRIPTION,
-            self._shape.schema,
-            idempotent=True,
-            services=(GRANTS,),
-        )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
         try:
-            call = self._shape.parse(arguments)
+            call = _SHAPE.parse(arguments)
             wanted = await context.run_blocking(partial(self._settle, call.permissions, context))
         except (ValueError, OSError) as error:
             raise ToolError(f"Nothing was requested: {error}") from error

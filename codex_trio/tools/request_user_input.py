@@ -1,5 +1,6 @@
 """The `request_user_input` tool: multiple-choice questions for the user."""
 
+import functools
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -18,6 +19,7 @@ _DESCRIPTION = (
 )
 
 
+@functools.cache
 def request_user_input(*, any_mode: bool = False) -> Tool:
     """The tool. Unless `any_mode`, it refuses outside Plan mode."""
 

@@ -27,23 +27,26 @@ class _Arguments:
     detail: Literal["auto", "low", "high", "original"] | None = None
 
 
+_SHAPE = Shape(_Arguments)
+
+
 class ViewImage:
     """The tool. The host does the reading, so `permissions` stands in for the sandbox."""
 
+    spec = ToolSpec(
+        "view_image",
+        "Look at a PNG, JPEG, GIF or WebP file.",
+        _SHAPE.schema,
+        confined=True,
+        parallel=True,
+        idempotent=True,
+    )
+
     def __init__(self, permissions: Permissions) -> None:
         self._permissions = permissions
-        self._shape = Shape(_Arguments)
-        self.spec = ToolSpec(
-            "view_image",
-            "Look at a PNG, JPEG, GIF or WebP file.",
-            self._shape.schema,
-            confined=True,
-            parallel=True,
-            idempotent=True,
-        )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        call = parse_arguments(self.spec.name, self._shape, arguments)
+        call = parse_arguments(self.spec.name, _SHAPE, arguments)
         return PreparedCall(partial(self._run, call, context))
 
     async def _run(self, call: _Arguments, context: ToolContext[Any]) -> ToolOutput:

@@ -34,17 +34,18 @@ class _Arguments:
     max_output_tokens: MaxOutputTokens = None
 
 
+_SHAPE = Shape(_Arguments)
+
+
 class WriteStdin:
     """The tool. Its calls run one at a time, so that input arrives in order."""
 
-    def __init__(self) -> None:
-        self._shape = Shape(_Arguments)
-        self.spec = ToolSpec(
-            "write_stdin", _DESCRIPTION, self._shape.schema, services=(TERMINALS,), confined=True
-        )
+    spec = ToolSpec(
+        "write_stdin", _DESCRIPTION, _SHAPE.schema, services=(TERMINALS,), confined=True
+    )
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        call = parse_arguments(self.spec.name, self._shape, arguments)
+        call = parse_arguments(self.spec.name, _SHAPE, arguments)
         terminals: OpenTerminals = await context.service(TERMINALS)
         terminal = terminals.use(call.session_id)
         run = partial(_run, call, terminal, terminals)
