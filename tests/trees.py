@@ -58,6 +58,11 @@ def descriptors():
     return len(list(Path("/proc/self/fd").iterdir()))
 
 
+def tasks_below(task):
+    children = {child for nursery in task.child_nurseries for child in nursery.child_tasks}
+    return children.union(*map(tasks_below, children))
+
+
 async def death_of(pid):
     try:
         handle = os.pidfd_open(pid)

@@ -320,6 +320,20 @@ async def test_after_a_compaction_in_mid_turn_the_work_goes_on_before_a_steer():
     assert outline(thread.history) == ["First", "SUMMARY", "A.", "Second", "B."]
 
 
+async def test_input_during_a_compaction_before_the_turn_comes_after_the_prompt():
+    """G3: neither is summarised, and each is delivered once."""
+    hold = pause()
+    model = ScriptedModel([[say("A."), measuring(9000)], [hold, SUMMARY], say("B."), say("C.")])
+    async with open_thread(model=model, auto_compact_tokens=9000) as thread:
+        await thread.run("One")
+        turn_id = await begin(thread, hold, "Two")
+        await thread.steer("Three", turn_id)
+        hold.release()
+        await thread.wait(turn_id)
+    assert not {"Two", "Three"} & {*texts(model.requests[1].input)}
+    assert outline(thread.history) == ["One", "SUMMARY", "Two", "B.", "Three", "C."]
+
+
 @each_failure
 async def test_a_failed_automatic_compaction_loses_no_input(failure):
     """COMPACT-5, G3: the prompt is in history, and a steer is handed back."""

@@ -9,6 +9,8 @@ import trio.testing
 from codex_trio import events, open_thread, tool
 from codex_trio.testing import ScriptedModel, call, pause, say
 
+from ..trees import tasks_below
+
 
 @tool
 def look() -> str:
@@ -60,11 +62,6 @@ async def by_closing_it_under_another_task(stream):
         nursery.start_soon(read_on, stream)
         await trio.testing.wait_all_tasks_blocked()
         stream.close()
-
-
-def tasks_below(task):
-    children = {child for nursery in task.child_nurseries for child in nursery.child_tasks}
-    return children.union(*map(tasks_below, children))
 
 
 @pytest.mark.parametrize("subscribe", [all_events, one_turn])
