@@ -35,6 +35,9 @@ python/%: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .cache/$@ --no-deps $(CODEX_SDK)
 	.cache/$@/bin/pytest $(TEST_OPTIONS)
 
+soak: .venv/installed
+	$(BIN)/python -m tests.soak
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
