@@ -20,6 +20,7 @@ import itertools
 import json
 import select
 import socket
+import ssl
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -141,7 +142,7 @@ def frame(event):
 
 
 class Loopback:
-    def __init__(self, *replies):
+    def __init__(self, *replies, tls=None):
         self.replies = deque(replies)
         self.requests = []
         self.sockets = []
@@ -149,7 +150,9 @@ class Loopback:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.loopback = self
         self._thread = threading.Thread(target=self._server.serve_forever, args=[_POLL])
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         self._thread.start()
@@ -180,7 +183,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         try:
             super().handle()
-        except (ConnectionError, EOFError):
+        except (ConnectionError, EOFError, ssl.SSLError):
             self.server.loopback.hung_up.set()
 
     def do_POST(self):

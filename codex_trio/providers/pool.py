@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import sys
+import urllib.request
 
 import httpx2
 import trio
@@ -9,11 +11,7 @@ import trio
 from ..ports import Resources
 from .failures import Failure
 
-# Every request scans the idle connections, so keeping more of them costs more than it saves.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=30)
-
-# httpx2 would import these on the event loop, during its first request.
-_LAZY_IMPORTS = ("httpcore2._backends.trio", "encodings.idna")
+MAX_IDLE_CONNECTIONS, IDLE_SECONDS = 100, 30
 
 
 async def shared_client(resources: Resources, *, direct: bool) -> httpx2.AsyncClient:
@@ -23,12 +21,30 @@ async def shared_client(resources: Resources, *, direct: bool) -> httpx2.AsyncCl
 
 
 def _build_client(direct: bool) -> httpx2.AsyncClient:
-    for name in _LAZY_IMPORTS:
-        importlib.import_module(name)
+    """Runs off the event loop, and so imports all that a request would."""
+    importlib.import_module("encodings.idna")
     try:
-        context = httpx2.create_ssl_context()
-        transport = httpx2.AsyncHTTPTransport(verify=context, limits=_LIMITS) if direct else None
-        return httpx2.AsyncClient(verify=context, limits=_LIMITS, transport=transport)
+        return _curl_client(direct) if sys.platform == "linux" else _portable_client(direct)
     except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
         fix = "check SSL_CERT_FILE and the proxy variables"
         raise Failure("cannot be reached", "http_connection_failed", fix, 0, str(error)) from None
+
+
+def _curl_client(direct: bool) -> httpx2.AsyncClient:
+    from .curl import CurlTransport
+
+    proxies = {} if direct else urllib.request.getproxies()
+    transport = CurlTransport(proxies, max_idle=MAX_IDLE_CONNECTIONS, idle_seconds=IDLE_SECONDS)
+    return httpx2.AsyncClient(transport=transport)
+
+
+def _portable_client(direct: bool) -> httpx2.AsyncClient:
+    importlib.import_module("httpcore2._backends.trio")
+    limits = httpx2.Limits(
+        max_connections=None,
+        max_keepalive_connections=MAX_IDLE_CONNECTIONS,
+        keepalive_expiry=IDLE_SECONDS,
+    )
+    return httpx2.AsyncClient(
+        verify=httpx2.create_ssl_context(), limits=limits, trust_env=not direct
+    )

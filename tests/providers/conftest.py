@@ -16,4 +16,4 @@ def plain_environment(monkeypatch):
 @pytest.fixture
 def serve():
     with contextlib.ExitStack() as servers:
-        yield lambda *replies: servers.enter_context(Loopback(*replies))
+        yield lambda *replies, **options: servers.enter_context(Loopback(*replies, **options))

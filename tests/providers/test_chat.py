@@ -309,9 +309,9 @@ async def main():
         await warm.wait()
 
 warm = trio.Event()
-assert "httpcore2._backends.trio" not in sys.modules
+assert "pycurl" not in sys.modules
 trio.run(main)
-assert "httpcore2._backends.trio" in sys.modules
+assert "pycurl" in sys.modules
 """
 
 

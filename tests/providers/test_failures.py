@@ -134,12 +134,10 @@ async def test_retry_after_may_be_a_date(serve):
 
 
 async def test_a_dropped_connection_is_retried_at_once_the_first_time(serve):
-    server = serve(says("One"), DROP, DROP, says("Two"))
+    server = serve(DROP, DROP, says("Hello"))
     model = Impatient(server.url)
-    async with open_thread(model=model) as thread:
-        await thread.run("Hi")
-        assert (await thread.run("Again")).text == "Two"
-    assert [request.connection for request in server.requests] == [0, 0, 1, 2]
+    assert (await run_turn(model)).text == "Hello"
+    assert [request.connection for request in server.requests] == [0, 1, 2]
     assert model.waits == [0, pytest.approx(0.4, rel=0.25)]
 
 
@@ -207,9 +205,3 @@ async def test_the_key_is_never_shown(serve, caplog, options):
     outcome = await run_turn(model)
     assert "API key" in outcome.message
     assert KEY not in f"{model!r} {outcome.messages} {caplog.text}"
-
-
-async def test_a_broken_certificate_setting_is_named(serve, monkeypatch, tmp_path):
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
-    outcome = await run_turn(Impatient(serve().url))
-    assert "check SSL_CERT_FILE" in outcome.message

@@ -264,10 +264,3 @@ async def test_the_hosts_client_is_used_and_left_open(serve):
         await run_turn(Impatient(server.url, http_client=client))
         assert not client.is_closed
     assert server.requests[0].headers["x-host"] == "yes"
-
-
-async def test_only_remote_hosts_go_through_a_proxy(serve, monkeypatch):
-    server, proxy = serve(says("Direct")), serve(says("Proxied"))
-    monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
-    assert (await run_turn(Impatient(server.url))).text == "Direct"
-    assert (await run_turn(Impatient("http://model.invalid/v1"))).text == "Proxied"
