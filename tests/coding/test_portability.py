@@ -6,6 +6,7 @@ import sys
 # Trio chooses its own backend, so it is imported while POSIX is still there.
 WITHOUT_POSIX = """
 import os, signal, socket, sys, trio
+import asyncio  # An older OpenTelemetry imports it, and on Windows it needs the real thing.
 
 sys.platform = "win32"
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"]))

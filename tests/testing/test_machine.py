@@ -40,7 +40,7 @@ def test_at_end_finds_a_tool_that_is_cut_short():
         def at_end(self):
             assert self.context["out"] == self.context["in"]
 
-    failure = failure_of(run, Audited)
+    failure = failure_of(run, Audited, 1000)
     assert len(failure.report.actions) <= 6
     assert "Minimal actions:\n" in str(failure)
     assert "    model_reply(shape=" in str(failure)
@@ -63,7 +63,7 @@ def test_a_sound_machine_passes_and_reaches_its_own_code():
             self.sim.sometimes("turns" in self.context, "a hook ran")
             self.sim.sometimes(self.context["in"], "a tool ran")
 
-    run(Sound, 100)
+    run(Sound, 250)  # One schedule in 20 runs the tool, and Hypothesis draws them in clumps.
 
 
 def test_what_never_happens_fails_the_machine():
