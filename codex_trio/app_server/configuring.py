@@ -1,15 +1,18 @@
 """From the params that open a thread, to its options."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import msgspec
 from attrs import frozen
 
-from .. import Config, InvalidRequest, StoredThread, ThreadOptions, load_config
+from .. import Config, InvalidRequest, ThreadOptions, load_config
 from ..config import STORED_OPTIONS
-from ..ports import Service, Tool
+from ..config.claiming import Glimpse
+from ..ports import Model, Service, Tool
 from ..services.hooks import CommandHooks
 from ..services.mcp import Mcp
 from ..tools import dynamic_tool
@@ -27,6 +30,7 @@ class Kept(params.Params, omit_defaults=True):
     model_provider: str | None = None
     developer_instructions: str | None = None
     dynamic_tools: list[params.DynamicTool] | None = None
+    history_mode: params.HistoryMode | None = None
 
 
 def kept_with(metadata: Any) -> Kept:
@@ -40,7 +44,7 @@ class Setup:
     metadata: Json
 
 
-def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[str]) -> Setup:
+def set_up(given: params.Opening, stored: Glimpse | None, flags: Sequence[str]) -> Setup:
     """Params beat what a thread has stored, which beats flags and files. This reads the disk."""
     before = kept_with(stored.metadata) if stored else Kept()
     own = without_none(**{name: getattr(given, name, None) for name in Kept.__struct_fields__})
@@ -77,7 +81,18 @@ def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[s
     return Setup(config, cast(ThreadOptions, options | settings), metadata)
 
 
-def _mode_to_keep(stored: StoredThread | None) -> str | None:
+class Models:
+    """Threads whose models are alike share one, and so what it has encoded."""
+
+    def __init__(self) -> None:
+        self._in_use: WeakValueDictionary[str, Model] = WeakValueDictionary()
+
+    def shared(self, model: Any) -> Model:
+        arguments = [getattr(model, f.name) for f in dataclasses.fields(model) if f.init]
+        return self._in_use.setdefault(repr((type(model), arguments)), model)
+
+
+def _mode_to_keep(stored: Glimpse | None) -> str | None:
     return stored.settings.sandbox_policy.mode if stored else None
 
 

@@ -78,12 +78,15 @@ async def _clean_terminals(thread: Thread, given: params.OfThread) -> Json:
 
 async def _roll_back(threads: Threads, given: params.Rollback) -> Json:
     thread = threads.relay(given.thread_id).thread
+    calls = await threads.calls_of(thread.id, thread.settings, thread.metadata)
     await thread.rollback(given.num_turns)
-    return {"thread": threads.show(thread, with_turns=True)}
+    return {"thread": threads.show(thread, calls)}
 
 
 async def _suspend(threads: Threads, given: params.OfThread) -> Json:
     relay = threads.relay(given.thread_id)
+    if threads.is_ephemeral(given.thread_id):
+        raise RpcError(INVALID_REQUEST, "an ephemeral thread cannot be suspended: it is not stored")
     outcome = await relay.thread.suspend()
     if not isinstance(outcome, Suspended):
         return {"outcome": shown.camel(outcome.tag), "turnId": None}

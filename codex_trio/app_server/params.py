@@ -85,6 +85,7 @@ class Mention(File, tag="mention"):
 
 
 Content: TypeAlias = Text | Image | Audio | LocalImage | LocalAudio | Skill | Mention
+HistoryMode: TypeAlias = Literal["legacy", "paginated"]
 
 
 class GranularPolicy(Params):
@@ -165,6 +166,7 @@ class Initialize(Params):
 
 class ThreadStart(Opening, kw_only=True):
     dynamic_tools: list[DynamicTool] | None = None
+    history_mode: HistoryMode | None = None
 
 
 class ThreadReopen(Opening, kw_only=True):

@@ -123,7 +123,7 @@ class Relay:
         for turn in self.thread.turns:
             if turn.status != "in_progress" and turn.id not in self._ended:
                 self._return_input(turn.id, returned(turn.undelivered))
-                self._end_turn(shown.stored_turn(turn, is_running=False))
+                self._end_turn(shown.stored_turn(turn, None, is_running=False))
         if (active := self.thread.active_turn) is not None and active.id != self._turn_id:
             self._start_turn(active.id, active.started_at_ms // 1000)
 

@@ -10,20 +10,22 @@ serve
 
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 import trio
 
 from .. import CodexError, Fatal, StoreError, ThreadLocked, ThreadNotFound, load_config, open_engine
+from ..config.claiming import EarlyClaims
 from ..ports import ThreadStore
+from ..stores import MemoryStore
 from . import params
 from .client import Client
 from .lanes import Lanes
 from .methods import METHODS
 from .shown import CODEX_VERSION
-from .threads import Threads
+from .threads import Home, Threads
 from .wire import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -34,6 +36,7 @@ from .wire import (
     Message,
     RequestId,
     RpcError,
+    id_answered_by,
     parse,
 )
 
@@ -62,8 +65,8 @@ async def serve(
     """
     config = await trio.to_thread.run_sync(partial(load_config, overrides=overrides))
     async with (
-        open_engine(store=store, idle_timeout=IDLE_SECONDS) as lasting,
-        open_engine(idle_timeout=IDLE_SECONDS) as ephemeral,
+        _open_home(store) as lasting,
+        _open_home(MemoryStore()) as ephemeral,
         trio.open_nursery() as nursery,
     ):
         threads = Threads(
@@ -82,6 +85,13 @@ async def serve(
         nursery.start_soon(read)
         await client.outbox.write_to(send)
         nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _open_home(store: ThreadStore) -> AsyncIterator[Home]:
+    claims = EarlyClaims(store)
+    async with open_engine(store=claims.as_store, idle_timeout=IDLE_SECONDS) as engine:
+        yield Home(engine, store, claims)
 
 
 class _Connection:
@@ -104,10 +114,10 @@ class _Connection:
             await self._lanes.room(0)
             await self._outbox.room(0)
 
-    def _take(self, line: bytes | None) -> None:
-        weight, message = BYTES_PER_MESSAGE + len(line or b""), Message()
+    def _take(self, line: bytes) -> None:
+        weight, message = BYTES_PER_MESSAGE + len(line), Message()
         try:
-            message = parse(line)
+            message = self._parse(line)
             if message.id is None:
                 return  # No notification of a client's calls for anything.
             if message.method is None:
@@ -116,6 +126,17 @@ class _Connection:
                 self._take_request(message.id, message.method, message.params, weight)
         except RpcError as error:
             self._lanes.add(None, partial(self._refuse, message.id, error.body), weight)
+
+    def _parse(self, line: bytes) -> Message:
+        """An answer that cannot be read is still an answer, or its turn would wait for ever."""
+        try:
+            return parse(line)
+        except RpcError as error:
+            if (id := id_answered_by(line)) is not None:
+                if asked := self._threads.client.unanswered.get(id):
+                    asked[0].warn(f"The answer to request {id} is taken as a no: {error}")
+                self._take_answer(id, Message(id, error=error.body), BYTES_PER_MESSAGE)
+            raise
 
     def _take_answer(self, id: RequestId, message: Message, weight: int) -> None:
         if asked := self._threads.client.unanswered.pop(id, None):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .. import StoredThread, Thread, Turn, Usage, events, review, turns
 from ..protocol.errors import ErrorInfo, TurnError
 from .content import content_out, returned
+from .stored_calls import StoredCalls
 from .wire import Json
 
 #: The release of Codex whose protocol this is. Clients read it to know what they may send.
@@ -108,12 +109,16 @@ def ended_turn(end: events.TerminalEvent, last_message: Json | None) -> Json:
     return shown
 
 
-def stored_turn(turn: Turn, *, is_running: bool) -> Json:
+def stored_turn(turn: Turn, calls: StoredCalls | None, *, is_running: bool) -> Json:
+    listed = (
+        calls.item(one) if calls and isinstance(one, turns.ToolCallItem) else item(one)
+        for one in turn.items
+    )
     status = "interrupted" if turn.status == "in_progress" else turn.status
     began, ended = turn.started_at_ms, turn.completed_at_ms
     shown = {
         "id": turn.id,
-        "items": list(filter(None, map(item, turn.items))),
+        "items": [*filter(None, listed), *(calls.of_user(turn.id) if calls else ())],
         "itemsView": "full",
         "status": "inProgress" if is_running else status,
         "error": turn.error and error(turn.error),
@@ -140,8 +145,9 @@ def status(*, is_active: bool, requests: Sequence[events.Request]) -> Json:
 
 
 def thread(
-    given: Thread | StoredThread, provider: str, *, is_ephemeral: bool, with_turns: bool
+    given: Thread | StoredThread, provider: str, calls: StoredCalls | None, *, is_ephemeral: bool
 ) -> Json:
+    """Without `calls`, its turns are left out."""
     all_turns, state, active = given.turns, {"type": "notLoaded"}, None
     if isinstance(given, Thread):
         active = given.active_turn
@@ -164,7 +170,7 @@ def thread(
         "cliVersion": CODEX_VERSION,
         "source": "appServer",
         "turns": [
-            stored_turn(turn, is_running=active is not None and turn.id == active.id)
-            for turn in (all_turns if with_turns else ())
+            stored_turn(turn, calls, is_running=active is not None and turn.id == active.id)
+            for turn in (all_turns if calls else ())
         ],
     }

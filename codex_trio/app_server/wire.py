@@ -1,6 +1,7 @@
 """JSON-RPC as Codex frames it: one object a line, with no `jsonrpc` member."""
 
 import codecs
+import re
 from collections.abc import Container
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ INTERNAL_ERROR = -32603
 
 MIB = 1024 * 1024
 MAX_LINE_BYTES = 64 * MIB
+_END_BYTES = 256
 
 
 class RpcError(Exception):
@@ -43,8 +45,12 @@ class Message(msgspec.Struct):
 _decode = msgspec.json.Decoder(Message).decode
 
 
-def parse(line: bytes | None) -> Message:
-    if line is None:
+class Overlong(bytes):
+    """The start of a line that is over the limit."""
+
+
+def parse(line: bytes) -> Message:
+    if isinstance(line, Overlong):
         raise RpcError(INVALID_REQUEST, f"a line is over the limit of {MAX_LINE_BYTES:,} bytes")
     try:
         message = _decode(line.removeprefix(codecs.BOM_UTF8))
@@ -57,14 +63,26 @@ def parse(line: bytes | None) -> Message:
     return message
 
 
+def id_answered_by(line: bytes) -> int | None:
+    """For a line that cannot be parsed. Only the members at its two ends are surely its own."""
+    first, last = line[:_END_BYTES].removeprefix(codecs.BOM_UTF8), line[-_END_BYTES:]
+    version, id = rb'(?:"jsonrpc":"2.0",)?', rb'"id":(\d{1,18})'
+    begun = rb'\{%b(?:%b,%b)?"(?:result|error)":' % (version, id, version)
+    if not (found := re.match(begun, b"".join(first.split()))):
+        return None
+    if not found[1] and line.count(b"{") == line.count(b"}"):  # Or it ends inside the result.
+        found = re.search(rb',%b(?:,"jsonrpc":"2.0")?\}$' % id, b"".join(last.split()))
+    return int(found[1]) if found and found[1] else None
+
+
 class Lines:
-    """Splits bytes into lines. One that is too long comes out as `None`, and is not kept."""
+    """Splits bytes into lines. One that is too long comes out as `Overlong`, and is not kept."""
 
     def __init__(self) -> None:
         self._begun: bytearray | None = bytearray()
 
-    def feed(self, data: bytes) -> list[bytes | None]:
-        lines: list[bytes | None] = []
+    def feed(self, data: bytes) -> list[bytes]:
+        lines: list[bytes] = []
         for number, piece in enumerate(data.split(b"\n")):
             if number:
                 if self._begun and not self._begun.isspace():
@@ -73,8 +91,8 @@ class Lines:
             if self._begun is not None:
                 self._begun += piece
                 if len(self._begun) > MAX_LINE_BYTES:
+                    lines.append(Overlong(self._begun[:_END_BYTES]))
                     self._begun = None
-                    lines.append(None)
         return lines
 
 

@@ -1,14 +1,25 @@
 """The thread behind `codex-trio run`, from opening it to saying how to resume it."""
 
 import shlex
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 
 import click
 import trio
 from attrs import frozen
 
-from .. import Config, StoredThread, Thread, ThreadNotFound, open_engine, turns
+from .. import (
+    Config,
+    Engine,
+    Settings,
+    Thread,
+    ThreadInfo,
+    ThreadNotFound,
+    ThreadOptions,
+    open_engine,
+    turns,
+)
+from ..config.claiming import EarlyClaims
 from ..stores import FileStore
 from .choices import Choices
 from .display import Page
@@ -60,36 +71,50 @@ class Conversation:
 
 @asynccontextmanager
 async def open_conversation(choices: Choices) -> AsyncIterator[Conversation]:
-    store = store_at(choices.store)
-    stored = await _find(store, choices) if choices.is_resuming else None
-    config = await trio.to_thread.run_sync(choices.load, stored.settings if stored else None)
-    with open_trace(choices.trace) as trace:
-        # As the engine's defaults, the options yield to what a resumed thread has stored.
-        async with open_engine(store=store, **config.options | {"trace": trace}) as engine:
-            if stored is None:
-                thread = await engine.start_thread()
-            else:
-                thread = await engine.resume_thread(stored.id, **choices.over_stored(config))
+    claims = EarlyClaims(store := store_at(choices.store))
+
+    async def defaults(_: ThreadInfo) -> ThreadOptions:
+        """As defaults, the options yield to what a resumed thread has stored."""
+        return config.options | {"trace": trace}
+
+    with ExitStack() as outlasting:
+        async with open_engine(store=claims.as_store, configure=defaults) as engine:
+            async with AsyncExitStack() as opening:
+                id, stored = await _chosen_id(engine, store, choices), None
+                if id is not None:  # Its folder decides which project's configuration applies.
+                    with _explaining_absence(id, store):
+                        stored, _ = await opening.enter_async_context(claims.hold(engine, id))
+                    await _check_folder(choices, stored)
+                config = await trio.to_thread.run_sync(choices.load, stored)
+                trace = outlasting.enter_context(open_trace(choices.trace))
+                if id is None:
+                    thread = await engine.start_thread()
+                else:
+                    thread = await engine.resume_thread(id, **choices.over_stored(config))
             yield Conversation(thread, config, choices, store)
 
 
-async def _find(store: Store, choices: Choices) -> StoredThread:
-    """The thread's folder decides which project's configuration applies, so it is read first."""
-    async with open_engine(store=store) as engine:
-        if (id := choices.resume) is None:
-            if not (newest := await newest_threads(engine, 1)):
-                problem = f"there are no threads in {name_of(store)}"
-                raise click.ClickException(f"{problem}; leave out --last")
-            id = newest[0].id
-        try:
-            stored = await engine.read_thread(id)
-        except ThreadNotFound:
-            problem = f"there is no thread {id!r} in {name_of(store)}"
-            raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
-    if choices.cd is None and not await trio.Path(stored.settings.cwd).is_dir():
-        problem = f"the thread's folder {stored.settings.cwd!r} is gone"
+async def _chosen_id(engine: Engine, store: Store, choices: Choices) -> str | None:
+    if choices.resume is not None or not choices.last:
+        return choices.resume
+    if not (newest := await newest_threads(engine, 1)):
+        raise click.ClickException(f"there are no threads in {name_of(store)}; leave out --last")
+    return newest[0].id
+
+
+@contextmanager
+def _explaining_absence(id: str, store: Store) -> Iterator[None]:
+    try:
+        yield
+    except ThreadNotFound:
+        problem = f"there is no thread {id!r} in {name_of(store)}"
+        raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
+
+
+async def _check_folder(choices: Choices, stored: Settings) -> None:
+    if choices.cd is None and not await trio.Path(stored.cwd).is_dir():
+        problem = f"the thread's folder {stored.cwd!r} is gone"
         raise click.ClickException(f"{problem}; name another with --cd")
-    return stored
 
 
 def _failed_at_once(turn: turns.Turn) -> bool:

@@ -1,11 +1,12 @@
 """`codex-trio threads`: looking at stored threads claims none of them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from .. import CodexError, Engine, ThreadInfo, inputs, items, open_engine, to_json, turns
+from ..tools.user_shell import UserCommand, user_commands
 from .escaping import one_line, shortened
 from .output import Output, columns
 from .recovery import prompt_of
@@ -36,6 +37,7 @@ async def show_thread(store: Store, id: str, *, as_json: bool) -> int:
     output = Output()
     async with open_engine(store=store) as engine:
         thread = await engine.read_thread(id)
+        commands = {} if as_json else user_commands(await store.read(id))
     if as_json:
         output.write_json(thread)
     else:
@@ -43,7 +45,7 @@ async def show_thread(store: Store, id: str, *, as_json: bool) -> int:
         lines = [one_line(f"Thread {id}: {settings.model} in {settings.cwd}, {tokens:,} tokens")]
         for number, turn in enumerate(thread.turns, 1):
             lines += ["", f"Turn {number}, {_time(turn.started_at_ms)}, {_state(turn)}"]
-            for label, text in _parts(turn):
+            for label, text in _parts(turn, commands.get(turn.id, ())):
                 lines += _labelled(label, text)
         for request in thread.requests:
             lines += _labelled("asks", getattr(request, "command", [request.tag])[-1])
@@ -89,7 +91,7 @@ def _time(milliseconds: int) -> str:
     return f"{datetime.fromtimestamp(milliseconds / 1000):%Y-%m-%d %H:%M}"
 
 
-def _parts(turn: turns.Turn) -> Iterator[tuple[str, str]]:
+def _parts(turn: turns.Turn, commands: Sequence[UserCommand]) -> Iterator[tuple[str, str]]:
     for item in turn.items:
         match item:
             case turns.UserMessageItem():
@@ -106,6 +108,10 @@ def _parts(turn: turns.Turn) -> Iterator[tuple[str, str]]:
                 yield "review", str(found)
             case turns.CompactionItem():
                 yield "compact", "History was replaced by a summary."
+    for command, exit_code, printed in commands:
+        yield "you", f"!{command}" + (f" (exit code {exit_code})" if exit_code else "")
+        if printed:
+            yield "output", printed
     for unseen in (*turn.pending, *turn.undelivered):
         if isinstance(unseen, inputs.UserInput):
             yield "unseen", unseen.text

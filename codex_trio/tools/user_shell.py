@@ -3,19 +3,26 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from ..policy import DEFAULT_ENVIRONMENT, EnvironmentPolicy, command_environment
 from ..ports import ToolContext
 from ..processes import Command, Reapers, check_environment, run_command
+from ..protocol import records
 from ..protocol.errors import InvalidRequest, UnsupportedOperation
+from ..protocol.inputs import ItemInput
+from ..protocol.items import Message
 from ..protocol.text import BYTES_PER_TOKEN
 from .exec_report import MAX_OUTPUT_TOKENS, ExecReport
 
 TIME_LIMIT = 3600
 
-_OWN_TAG = re.compile(r"<(?=[\s/]*+(?:user_shell_command|command|result)\b)", re.IGNORECASE)
+_OWN_NAME = r"(?=[\s/]*+(?i:user_shell_command|command|result)\b)"
+_RECORD = (
+    r"(?s)<user_shell_command>\n<command>\n(.*?)\n</command>\n<result>\nExit code: (-?\d{1,9})\n"
+    r".*?\nOutput:\n(.*)\n</result>\n</user_shell_command>"
+)
 
 
 class LoginShell:
@@ -105,4 +112,27 @@ def _record(command: str, progress: ExecReport, notes: list[str]) -> str:
 
 def _as_text(text: str) -> str:
     """Escape only the record's own tags, so that the model sees code as it is."""
-    return _OWN_TAG.sub("&lt;", text)
+    return re.sub(f"<{_OWN_NAME}", "&lt;", text)
+
+
+class UserCommand(NamedTuple):
+    command: str
+    exit_code: int
+    output: str
+
+
+def user_commands(rollout: Iterable[records.Record]) -> dict[str, list[UserCommand]]:
+    """What the user ran, by the id of the turn in which, or after which, it ended."""
+    found: dict[str, list[UserCommand]] = {}
+    turn_id = ""
+    for record in rollout:
+        match record:
+            case records.TurnOpened():
+                turn_id = record.turn_id
+            case (
+                records.ItemRecorded(item=Message(role="user") as message)
+                | records.InputAccepted(input=ItemInput(item=Message() as message))
+            ) if ran := re.fullmatch(_RECORD, message.text):
+                command, code, output = (re.sub(f"&lt;{_OWN_NAME}", "<", t) for t in ran.groups())
+                found.setdefault(turn_id, []).append(UserCommand(command, int(code), output))
+    return found

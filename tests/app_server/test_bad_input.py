@@ -8,7 +8,7 @@ import pytest
 from codex_trio.app_server.wire import MAX_LINE_BYTES
 
 from ..conformance.client import HELLO, OURS, text
-from ..loopback import Gate, says
+from ..loopback import Gate, calls, says
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -46,6 +46,45 @@ def test_a_line_over_the_limit_is_refused_before_it_ends(server):
     assert (error["code"], f"{MAX_LINE_BYTES:,}" in error["message"]) == (-32600, True)
     server.client.write(b"the rest of it\n")
     assert server.client.call("thread/list", archived=True)["data"] == []
+
+
+def asking(server):
+    tool = {"name": "look", "inputSchema": {"type": "object"}}
+    talk = server.talk(calls("look"), says("Done."), dynamicTools=[tool])
+    return talk, talk.start(), talk.asked("item/tool/call")["id"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"id": ID, "result": {"success": tru',
+        b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": ID, "result": "\\ud800"}\r',
+        b'{"id":ID,"jsonrpc":"2.0","error":"\xff"}',
+        b'{"result": {"id": 999, "score": NaN}, "id": ID}',
+        pytest.param(b'{"id": ID, "result": "LONG"}', id="over the limit"),
+    ],
+)
+def test_an_answer_that_cannot_be_read_is_a_no(server, line):
+    talk, turn_id, id = asking(server)
+    line = line.replace(b"ID", b"%d" % id)
+    server.client.write(line.replace(b"LONG", b"x" * MAX_LINE_BYTES * (b"LONG" in line)) + b"\n")
+    assert server.client.response(None)["error"]["code"] in (-32700, -32600)
+    assert f"request {id} is taken as a no" in talk.next("warning")["message"]
+    assert talk.item("dynamicToolCall")["status"] == "failed"
+    assert talk.ending(turn_id)["status"] == "completed"
+
+
+def test_other_unreadable_lines_answer_nothing(server):
+    talk, turn_id, id = asking(server)
+    for line in (
+        b'{"id": %d, "method": "x", "params": {"result": ',
+        b'{"result": {"a":1,"id": %d}',
+    ):
+        server.client.write(line % id + b"\n")
+        assert server.client.response(None)["error"]["code"] == -32700
+    server.client.send(id=id, result={"success": True, "contentItems": []})
+    assert talk.item("dynamicToolCall")["status"] == "completed"
+    talk.ending(turn_id)
 
 
 def test_a_byte_order_mark_crlf_and_blank_lines_do_no_harm(server):

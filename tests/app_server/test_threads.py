@@ -81,6 +81,19 @@ def test_an_ephemeral_thread_and_its_fork_reach_no_disk(server):
     assert not [path for path in files if b"A SECRET" in path.read_bytes()]
 
 
+def test_an_ephemeral_thread_is_gone_once_it_is_unloaded(server):
+    talk = server.talk(says("Yes."), ephemeral=True)
+    talk.run()
+    assert "ephemeral" in talk.error("thread/suspend")["message"]
+    talk.call("thread/unsubscribe")
+    assert len(server.reopen(talk).turns()) == 1
+    talk.call("thread/unsubscribe")
+    talk.next("thread/closed")
+    assert [talk.error(method)["code"] for method in ("thread/resume", "thread/read")] == [
+        -32600
+    ] * 2
+
+
 def test_a_suspended_turn_asks_again_when_it_is_recovered(server):
     replies = calls("exec_command", cmd="echo once >> ran"), says("Done.")
     talk = server.talk(*replies, approvalPolicy="untrusted")

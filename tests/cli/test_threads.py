@@ -68,6 +68,20 @@ def test_list_show_and_delete(cli):
     assert {path.stem for path in cli.rollouts()} == {"old", "new"}
 
 
+def test_show_lists_the_users_own_commands(cli):
+    async def main():
+        store = FileStore(Path(cli.env["CODEX_HOME"], "codex-trio"))
+        async with open_thread(id="t", store=store, model=ScriptedModel([])) as thread:
+            for command in ("echo '<result>'; exit 3", "echo gone"):
+                await thread.wait((await thread.shell(command)).turn_id)
+            await thread.rollback(1)
+
+    trio.run(main)
+    shown = cli.call("threads", "show", "t").stdout
+    assert "you │ !echo '<result>'; exit 3 (exit code 3)\n   output │ <result>" in shown
+    assert "gone" not in shown
+
+
 @pytest.mark.parametrize("command", ["show", "delete"])
 @pytest.mark.parametrize("id", ["nobody", "../up"])
 def test_an_unknown_thread(cli, command, id):

@@ -1,0 +1,69 @@
+"""What resuming asks of the store, with the server in this process."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+import trio.testing
+
+from codex_trio import open_thread
+from codex_trio.app_server import serve
+from codex_trio.config.claiming import EarlyClaims
+from codex_trio.stores import FileStore
+from codex_trio.testing import ScriptedModel
+
+from ..conformance.client import HELLO
+
+
+class CountingStore(FileStore):
+    loads = 0
+
+    async def read(self, thread_id):
+        self.loads += 1
+        return await super().read(thread_id)
+
+    async def claim(self, thread_id):
+        self.loads += 1
+        return await super().claim(thread_id)
+
+
+@pytest.fixture
+async def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    async with open_thread(id="t", model=ScriptedModel([]), store=FileStore(tmp_path)) as thread:
+        await thread.update_settings(cwd=str(tmp_path), model="stored-model")
+    return CountingStore(tmp_path)
+
+
+@asynccontextmanager
+async def serving(store):
+    ours, theirs = trio.testing.memory_stream_pair()
+
+    async def call(method, **params):
+        await ours.send_all(json.dumps({"id": 1, "method": method, "params": params}).encode())
+        await ours.send_all(b"\n")
+        return json.loads((await ours.receive_some()).splitlines()[0])
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(lambda: serve(theirs, theirs, store=store))
+        await call("initialize", **HELLO)
+        yield call
+        await ours.send_eof()
+
+
+async def test_the_rollout_is_read_once(store):
+    async with serving(store) as call:
+        result = (await call("thread/resume", threadId="t"))["result"]
+    assert (result["model"], result["cwd"], store.loads) == ("stored-model", str(store.folder), 1)
+
+
+async def test_a_resume_that_fails_keeps_no_claim(store):
+    async with serving(store) as call:
+        assert "error" in await call("thread/resume", threadId="t", modelProvider="nobody")
+        assert (await store.list()).threads[0].owner is None
+        assert "result" in await call("thread/resume", threadId="t")
+
+
+async def test_the_sandbox_still_learns_what_to_hide(store):
+    assert EarlyClaims(store).as_store.private_paths == (str(store.folder),)
