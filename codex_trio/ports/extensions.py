@@ -204,7 +204,8 @@ class Service(Protocol):
     @property
     def stage(self) -> Stage: ...
 
-    async def serve(
-        self, thread: ThreadContext, *, task_status: trio.TaskStatus[RunningService]
-    ) -> None:
-        """Called on first use. Call `started`, then run until cancelled at this `stage`."""
+    async def serve(self, thread: ThreadContext, *, task_status: trio.TaskStatus[Any]) -> None:
+        """Called on first use. Call `started`, then run until cancelled at this `stage`.
+
+        Pass it what tools are to get. If there are `ops`, that must be a `RunningService`.
+        """

@@ -14,7 +14,7 @@ from .scheduling import (
     Uniform,
     portfolio,
 )
-from .scripted import ScriptedModel, call, cut, delay, error, pause, say
+from .scripted import Move, ScriptedModel, call, cut, delay, error, pause, say
 from .simulation import FAULTS, Crashed, Sim
 from .store_contract import StoreContract
 
@@ -25,6 +25,7 @@ __all__ = [
     "Crashed",
     "EngineMachine",
     "Exhaustive",
+    "Move",
     "ReplayStringError",
     "Report",
     "ScheduleFailure",

@@ -52,12 +52,13 @@ Reply: TypeAlias = Move | Sequence[Move]
 Script: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
 
-def say(*pieces: str, phase: Phase | None = None, finished: bool = True) -> Say:
+# Each is typed as a `Move`, or else mypy takes a list of different ones for a `list[object]`.
+def say(*pieces: str, phase: Phase | None = None, finished: bool = True) -> Move:
     """A message, streamed in `pieces`. If not `finished`, the next `say` continues it."""
     return Say(pieces, phase, finished)
 
 
-def call(name: str, /, **arguments: object) -> CallTool:
+def call(name: str, /, **arguments: object) -> Move:
     return CallTool(name, json.dumps(arguments))
 
 
@@ -65,16 +66,16 @@ def pause() -> Pause:
     return Pause()
 
 
-def delay(seconds: float) -> Delay:
+def delay(seconds: float) -> Move:
     return Delay(seconds)
 
 
-def cut() -> ModelError:
+def cut() -> Move:
     """The stream breaks here. The turn retries at once, with the script's next entry."""
     return ModelError("the stream was cut", "response_stream_disconnected", retry_in=0)
 
 
-def error(message: str = "the model failed", code: ErrorCode = "other") -> ModelError:
+def error(message: str = "the model failed", code: ErrorCode = "other") -> Move:
     """The request fails for good."""
     return ModelError(message, code)
 

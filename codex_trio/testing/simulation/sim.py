@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import trio
 from attrs import frozen
 
+from ... import api
 from ...engine.engine import Engine
 from ...engine.jobs import first_leaf, logger
 from ...engine.thread import Thread
@@ -23,6 +24,7 @@ from .monitors import Monitors
 from .store import SimStore
 from .worker import Worker
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 #: A side of a race that is still waiting this many virtual seconds after a crash has died. It is
@@ -41,6 +43,13 @@ def known_faults(names: Collection[str]) -> frozenset[str]:
     if unknown := chosen - FAULTS:
         raise ValueError(f"there is no fault {min(unknown)!r}; choose from {sorted(FAULTS)}")
     return chosen
+
+
+def _typed_like(
+    real: Callable[P, T],
+) -> "Callable[[Callable[..., T]], Callable[Concatenate[Sim, P], T]]":
+    """Has a type checker hold a method's `**options` to the parameters of `real`."""
+    return lambda method: method
 
 
 class Sim:
@@ -66,6 +75,7 @@ class Sim:
 
     # For tests
 
+    @_typed_like(api.open_engine)
     @asynccontextmanager
     async def open_engine(self, **options: Any) -> AsyncIterator[Engine]:
         """`codex_trio.open_engine`, on the shared `store`, in a worker that `crash` can kill."""
@@ -84,6 +94,7 @@ class Sim:
         if worker.failure is not None:
             raise worker.failure
 
+    @_typed_like(api.open_thread)
     @asynccontextmanager
     async def open_thread(
         self, *, resume: str | None = None, **options: Any
