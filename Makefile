@@ -4,7 +4,7 @@ BIN := .venv/bin
 CODEX_SDK := openai-codex==0.154.0
 TEST_OPTIONS ?= --quiet --numprocesses=3
 
-.PHONY: bench crash demo live mutants pythons test lint
+.PHONY: bench crash demo live mutants package pythons test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
@@ -25,6 +25,9 @@ crash: .venv/installed
 
 mutants: .venv/installed
 	$(BIN)/python -m property_tests.mutants
+
+package: $(BIN)/uv
+	$(BIN)/pytest tests/packaging --quiet --timeout=900
 
 pythons: python/3.12/lowest-direct python/3.13/highest
 
