@@ -1,10 +1,11 @@
 """Filters and pages, which mean the same in every store."""
 
+import bisect
 import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 from attrs import frozen
@@ -15,6 +16,8 @@ from ..protocol.errors import InvalidRequest
 from ..protocol.tagged import Json, JsonObject
 
 MAX_LIMIT = 1000
+
+_as_text = json.JSONEncoder(sort_keys=True).encode
 
 
 class Position(NamedTuple):
@@ -29,7 +32,8 @@ _TOP = Position(2**63 - 1, "")
 
 @frozen
 class Query:
-    labels: frozenset[str]
+    #: For each key of the metadata that is wanted, its entry as text.
+    entries: Mapping[str, str]
     below: Position
     limit: int
 
@@ -38,13 +42,20 @@ class Query:
         if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
             raise InvalidRequest(f"limit must be from 1 to {MAX_LIMIT}, not {limit!r}")
         try:
-            labels = labels_of({} if metadata is None else metadata)
+            entries = _entries_of({} if metadata is None else metadata)
         except (InvalidRequest, AttributeError, TypeError, RecursionError):
             raise InvalidRequest(f"metadata must be a JSON object, not {metadata!r:.200}") from None
-        return cls(labels, _TOP if cursor is None else _parse_cursor(cursor), limit)
+        return cls(entries, _TOP if cursor is None else _parse_cursor(cursor), limit)
+
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset(map(_label, self.entries.values()))
 
     def matches(self, metadata: JsonObject) -> bool:
-        return not self.labels or self.labels <= labels_of(metadata)
+        return all(
+            key in metadata and _entry(key, to_data(metadata[key])) == entry
+            for key, entry in self.entries.items()
+        )
 
     def in_order(self, positions: Iterable[Position]) -> list[Position]:
         return sorted((position for position in positions if position < self.below), reverse=True)
@@ -59,11 +70,51 @@ class Query:
         return ThreadPage(threads, f"{last.written}:{last.thread_id}")
 
 
+class Order:
+    """The order of a store that has no index, and so must look at every thread to find it.
+
+    A write only moves a thread to the top, so the look that the first page took serves the later
+    ones too. `position_of` gives `None` for a thread that has gone. Any OS thread may use this.
+    """
+
+    def __init__(
+        self,
+        positions: Callable[[], Iterable[Position]],
+        position_of: Callable[[str], Position | None],
+    ) -> None:
+        self._positions = positions
+        self._position_of = position_of
+        self._rising: list[Position] = []
+
+    def below(self, top: Position) -> Iterator[Position]:
+        rising = self._rising
+        end = bisect.bisect_left(rising, top)
+        is_fresh = rising[end : end + 1] != [top]  # A first page, or a cursor from another look.
+        if is_fresh:
+            rising = self._rising = sorted(self._positions())
+            end = bisect.bisect_left(rising, top)
+        for index in reversed(range(end)):
+            position = rising[index]
+            if is_fresh or (self._position_of(position.thread_id) or top) < top:
+                yield position
+
+
 def labels_of(metadata: JsonObject) -> frozenset[str]:
     """A short label for each entry. Entries that are equal as JSON have the same one."""
-    entries = from_data(to_data(metadata), dict[str, Json]).items()
-    texts = (json.dumps(_without_whole_floats(list(entry)), sort_keys=True) for entry in entries)
-    return frozenset(hashlib.blake2b(text.encode(), digest_size=16).hexdigest() for text in texts)
+    return frozenset(map(_label, _entries_of(metadata).values()))
+
+
+def _entries_of(metadata: JsonObject) -> dict[str, str]:
+    checked = from_data(to_data(metadata), dict[str, Json])
+    return {key: _entry(key, value) for key, value in checked.items()}
+
+
+def _entry(key: str, value: Json) -> str:
+    return _as_text([key, _without_whole_floats(value)])
+
+
+def _label(entry: str) -> str:
+    return hashlib.blake2b(entry.encode(), digest_size=16).hexdigest()
 
 
 def _without_whole_floats(value: Json) -> Json:

@@ -11,7 +11,7 @@ from ..protocol.errors import ThreadExists, ThreadLocked, ThreadNotFound
 from ..protocol.records import Record, ThreadCreated, TurnEnded, TurnOpened, check_thread_id
 from ..protocol.tagged import JsonObject
 from .fencing import ClaimLost
-from .listing import Position, Query
+from .listing import Order, Position, Query
 
 _OWNER = "this process"
 
@@ -33,6 +33,13 @@ class _Contents:
     def owner_of(self, thread_id: str) -> str | None:
         return _OWNER if thread_id in self.claims else None
 
+    def positions(self) -> Iterator[Position]:
+        return (Position(thread.written, id) for id, thread in self.threads.items())
+
+    def position_of(self, thread_id: str) -> Position | None:
+        thread = self.threads.get(thread_id)
+        return None if thread is None else Position(thread.written, thread_id)
+
 
 class MemoryStore:
     """Keeps threads in memory. Engines that share one can hand threads to each other.
@@ -42,6 +49,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._contents = _Contents()
+        self._order = Order(self._contents.positions, self._contents.position_of)
 
     async def create(self, thread_id: str) -> Rollout:
         await trio.lowlevel.checkpoint()
@@ -96,8 +104,7 @@ class MemoryStore:
 
     def _matches(self, query: Query) -> Iterator[tuple[Position, ThreadInfo]]:
         threads = self._contents.threads
-        positions = (Position(thread.written, id) for id, thread in threads.items())
-        for position in query.in_order(positions):
+        for position in self._order.below(query.below):
             id, thread = position.thread_id, threads[position.thread_id]
             header = thread.records[0]
             if isinstance(header, ThreadCreated) and query.matches(header.metadata):

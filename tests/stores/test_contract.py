@@ -1,7 +1,10 @@
+import math
+import random
 from contextlib import asynccontextmanager
 
 import pytest
 import trio
+from attrs import evolve
 
 from codex_trio.protocol.errors import ThreadNotFound
 from codex_trio.stores import FileStore, MemoryStore, PostgresStore
@@ -70,3 +73,29 @@ async def test_a_cancelled_call_has_no_effect(make_store, tmp_path):
     rollout, records = await store.claim("t")
     await rollout.release()
     assert list(records) == [HEADER]
+
+
+@pytest.mark.parametrize("make_store", [lambda _: MemoryStore(), FileStore], ids=["memory", "file"])
+@pytest.mark.parametrize("seed", range(3))
+async def test_listings_that_overlap_see_each_change(make_store, seed, tmp_path):
+    """Whichever listing looked at the store last, a page is what lies below its cursor now."""
+    store, choose = make_store(tmp_path), random.Random(seed)
+    written, listings = {}, [(None, math.inf)]
+    for moment in range(200):
+        id, action = str(choose.randrange(12)), choose.random()
+        if action < 0.1 and id in written:
+            await store.delete(id)
+            del written[id]
+        elif action < 0.4:
+            rollout = (await store.claim(id))[0] if id in written else await store.create(id)
+            await rollout.append([note("more") if id in written else evolve(HEADER, thread_id=id)])
+            await rollout.release()
+            written[id] = moment
+        else:
+            cursor, top = choose.choice([listings[0], *listings[-3:]])
+            page = await store.list(cursor=cursor, limit=2)
+            rest = sorted((id for id in written if written[id] < top), key=written.get)[::-1]
+            assert [info.id for info in page.threads] == rest[:2]
+            assert (page.cursor is not None) == (len(rest) > 2)
+            if page.cursor:
+                listings.append((page.cursor, written[rest[1]]))
