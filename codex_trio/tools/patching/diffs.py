@@ -91,6 +91,9 @@ class _PatienceMatcher(SequenceMatcher[str]):
 
     def _between(self, i: int, i_end: int, j: int, j_end: int) -> Iterator[tuple[int, int, int]]:
         old, new = self._old[i:i_end], self._new[j:j_end]
+        if old == new:
+            yield i, j, len(old)
+            return
         head = _common_start(old, new)
         tail = _common_start(old[head:][::-1], new[head:][::-1])
         old, new = old[head : len(old) - tail], new[head : len(new) - tail]
