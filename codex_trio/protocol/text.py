@@ -5,9 +5,12 @@ BYTES_PER_TOKEN = 4
 
 def valid_unicode(text: str) -> str:
     """Replace lone surrogates, which neither a store nor a provider accepts, with U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def estimate_tokens(size_in_bytes: int) -> int:
