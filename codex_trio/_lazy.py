@@ -2,11 +2,14 @@
 
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
+
+_Hooks: TypeAlias = tuple[Callable[[str], Any], Callable[[], list[str]]]
 
 
-def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+def lazy_exports(package: str) -> _Hooks:
     """A package's `__getattr__` and `__dir__`, which serve its `_exports` module."""
 
     def get(name: str) -> Any:
@@ -18,12 +21,12 @@ def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     return get, lambda: list(get("__all__"))
 
 
-def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`, which imports only the module that `homes` gives for a name."""
+def lazy_names(package: str, homes: Mapping[str, str]) -> _Hooks:
+    """The same, to import only the module that `homes` gives for a name."""
 
     def get(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(importlib.import_module(homes[name], package), name)
 
-    return get
+    return get, lambda: [*vars(sys.modules[package]), *homes]

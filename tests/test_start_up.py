@@ -49,6 +49,6 @@ from codex_trio.stores import FileStore
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    unused = ("config", "policy", "processes", "tools.agents", "tools.coding")
+    unused = ("config", "policy", "processes", "tools.agents", "tools.coding", "providers.chat")
     assert "codex_trio.tools.function" in loaded
     assert not {f"codex_trio.{name}" for name in unused} & {*loaded}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .rule_files import RuleFiles
     from .terminals import BackgroundTerminal, background_terminals
 else:  # A host with only its own tools imports none of these.
-    __getattr__ = lazy_names(
+    __getattr__, __dir__ = lazy_names(
         __name__,
         {
             "EnvironmentPolicy": "..policy",
