@@ -1,12 +1,14 @@
 """What a thread's commands and patches can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import PurePath
 from typing import Literal, TypeAlias
 
 from attrs import evolve, frozen
 
 Level: TypeAlias = Literal["none", "read", "write"]
+_Levels: TypeAlias = dict[tuple[str, ...], Level]
 
 #: What is in these folders can run code, or steer the agent, outside the sandbox.
 PROTECTED_NAMES = (".git", ".codex", ".agents")
@@ -32,8 +34,16 @@ class Access:
 
     def level(self, path: PurePath) -> Level:
         """What the sandbox allows at `path`."""
-        places = dict(self.places)
-        return next((places[place] for place in (path, *path.parents) if place in places), "none")
+        return next((level for _, level in _holding(path.parts, self._levels)), "none")
+
+    @cached_property
+    def _levels(self) -> _Levels:
+        return {place.parts: level for place, level in self.places}
+
+    @cached_property
+    def _hidden(self) -> _Levels:
+        """A disk may ignore case, so a restriction holds for every spelling."""
+        return {_folded(place): level for place, level in self.places if level == "none"}
 
     def can_read(self, path: PurePath) -> bool:
         return not self.confined or self._decide(path)[0] != "none"
@@ -46,22 +56,16 @@ class Access:
         return level == "write" and set(names_below).isdisjoint(PROTECTED_NAMES)
 
     def _decide(self, path: PurePath) -> tuple[Level, tuple[str, ...]]:
-        # A disk may ignore case, so a restriction holds for every spelling.
         folded = _folded(path)
+        holding = (*_holding(path.parts, self._levels), *_holding(folded, self._hidden))
         depth, _, level = max(
-            (
-                (len(place.parts), -_RANKS[level], level)
-                for place, level in self.places
-                if path.is_relative_to(place)
-                or (level == "none" and folded[: len(place.parts)] == _folded(place))
-            ),
-            default=(0, 0, "none"),
+            ((depth, -_RANKS[level], level) for depth, level in holding), default=(0, 0, "none")
         )
         return level, folded[depth:]
 
     def with_level(self, level: Level, paths: Iterable[PurePath]) -> "Access":
         places = dict(self.places) | dict.fromkeys(paths, level)
-        return evolve(self, places=tuple(sorted(places.items())))
+        return evolve(self, places=tuple(sorted(places.items(), key=lambda item: item[0].parts)))
 
     def covers(self, other: "Access") -> bool:
         """Whether all that `other` allows is allowed here."""
@@ -76,6 +80,13 @@ class Access:
 _RANKS: dict[Level, int] = {"none": 0, "read": 1, "write": 2}
 
 FULL_ACCESS = Access(((PurePath("/"), "write"),), network=True, confined=False)
+
+
+def _holding(parts: tuple[str, ...], levels: _Levels) -> Iterator[tuple[int, Level]]:
+    """The depth and level of each place that holds a path, deepest first."""
+    for depth in range(len(parts), 0, -1):
+        if level := levels.get(parts[:depth]):
+            yield depth, level
 
 
 def _folded(path: PurePath) -> tuple[str, ...]:
