@@ -66,7 +66,7 @@ def shows_before_and_after_a_reload(page, *rows):
 
 def test_streaming_steering_and_stopping(page, server):
     middle, stalled = Gate(), Gate()
-    replies = says("Green ", middle, "tea."), [*message("Lost", CUT)], says("Oolong ", stalled)
+    replies = says("Green ", middle, "tea."), message("Lost", CUT), says("Oolong ", stalled)
     with Loopback(*replies) as model:
         server.start(model)
         page.goto(server.url)
@@ -138,13 +138,17 @@ def test_a_turn_and_a_draft_outlast_the_server(page, server):
     page.goto(server.url)
     send(page, "Refund order 7.")
     expect(page.locator(".approval")).to_be_visible()
+    page.reload()  # Opening a thread flushes it, so the kill cannot take the call with it.
+    expect(page.locator(".approval")).to_be_visible()
     server.stop(signal.SIGKILL)
+    expect(page.get_by_role("status")).to_have_text("Reconnecting…")
     page.get_by_label("Message").fill("Thanks.")
     click(page, "Steer")
     expect(page.get_by_role("alert")).to_contain_text("did not answer")
 
     with Loopback(says("Welcome.")) as model:
         server.start(model)
+        expect(page.get_by_role("status")).to_have_text("Connected")
         click(page, "Steer")
         expect(page.locator(".pending")).to_have_text("Thanks.")
         click(page, "Approve")

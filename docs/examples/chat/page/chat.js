@@ -49,12 +49,12 @@ function showItem(item, isFinished) {
 }
 
 function showApproval({ approval_id, tool, arguments: values }) {
+  if (approvals.has(approval_id)) return; // A recovered turn asks again.
   const button = (label, approve) =>
     Object.assign(element("button", approve ? "primary" : "", label), {
       // The second half of a double click could land on the next question.
       onclick: (click) => click.detail < 2 && post("answer", { request_id: approval_id, approve }),
     });
-  drop(approvals, approval_id); // A recovered turn asks again.
   const question = element("strong", "", `Run ${tool}?`);
   const details = element("pre", "", JSON.stringify(values, null, 2));
   const buttons = [button("Approve", true), button("Deny", false)];
