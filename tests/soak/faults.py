@@ -49,7 +49,7 @@ async def fail(kindly: bool) -> str:
 @tool
 async def linger() -> str:
     with trio.CancelScope(shield=True):
-        await trio.sleep(2 * GRACE_PERIOD)
+        await trio.sleep(1.5 * GRACE_PERIOD)
     return "Left."
 
 

@@ -1,5 +1,6 @@
 """Readings of this process, and the rule by which they count as flat."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -35,6 +36,8 @@ def os_threads():
 
 def read(workspace):
     gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # Else glibc keeps what the busiest moment needed.
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "tasks": len(tasks_below(trio.lowlevel.current_root_task())),

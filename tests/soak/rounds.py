@@ -50,6 +50,8 @@ class Resident(Conversation, Extension):
     async def rest(self):
         thread = self.thread
         with self.patiently("rest"):
+            # A user's command can outlive its turn, and then only an aborted turn stops it.
+            await thread.shell("sleep 600")
             while thread.turns or thread.agents:  # Waiting mail can start another turn.
                 await thread.interrupt()
                 with suppress(RollbackFailed, StoreError):
@@ -137,6 +139,7 @@ class Soak:
             await self.read(f"{number} under load")
         for resident in residents:
             await resident.rest()
+        await trio.sleep(faults.GRACE_PERIOD)  # For what is left of a straggler.
 
     async def visit(self, id, seat, until):
         options = {}
