@@ -1,6 +1,6 @@
 """The path of an event. Nothing here waits, so events are in program order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import trio
@@ -66,9 +66,9 @@ class Bus:
         self.emit(id, events.Warning(message))
 
     def subscribe(
-        self, cls: type[S], opening: list[Event], kinds: tuple[type[EventMsg], ...] = (EventMsg,)
+        self, make: Callable[[int, Callable[[Subscription], None]], S], opening: Iterable[Event]
     ) -> S:
-        subscription = cls(self._max_lag, self._unsubscribe, kinds)
+        subscription = make(self._max_lag, self._unsubscribe)
         self.subscriptions += (subscription,)
         for event in opening:
             subscription._push(event)

@@ -127,7 +127,8 @@ class Journal:
     async def write_until_cancelled(self) -> None:
         try:
             while not self.has_lost_claim:
-                await self._next.wanted.wait()
+                if not self._next.wanted.is_set():  # Writing is checkpoint enough.
+                    await self._next.wanted.wait()
                 retry_delay = FIRST_RETRY_DELAY
                 while not await self._write() and not self.has_lost_claim:
                     with trio.move_on_after(retry_delay):

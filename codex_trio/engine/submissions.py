@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ..ports import System
 from ..protocol import trace
-from ..protocol.codec import checked_copy, to_data, to_json
+from ..protocol.codec import sized_copy, to_data
 from ..protocol.errors import InternalAgentDied, InvalidRequest, LimitExceeded
 from ..protocol.ops import Op, RecoverTurn, Submission, TurnInput
 from .options import Limits
@@ -63,9 +63,9 @@ class SubmissionQueue:
         if not isinstance(op, Op):
             raise InvalidRequest(f"expected an Op, not {op!r}")
         id = op.turn_id if isinstance(op, RecoverTurn) else None
-        submission = checked_copy(Submission(id or self._system.new_id(), op, **envelope))
+        submission, size = sized_copy(Submission(id or self._system.new_id(), op, **envelope))
         op = submission.op
-        if len(to_json(op)) > self._limits.message_bytes:
+        if size > self._limits.message_bytes:
             raise LimitExceeded(f"an Op may be at most {self._limits.message_bytes:,} bytes")
         in_request = op.request.trace if isinstance(op, TurnInput) else None
         carrier = submission.trace or in_request or current_carrier()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import ClassVar, Self
 
 import trio
 from attrs import evolve, frozen
@@ -40,15 +40,11 @@ class _Unread:
 class Subscription:
     """An async iterator of events, and a context manager that ends the subscription."""
 
-    def __init__(
-        self,
-        max_lag: int,
-        unsubscribe: Callable[["Subscription"], None],
-        kinds: tuple[type[EventMsg], ...] = (EventMsg,),
-    ) -> None:
+    _KINDS: ClassVar[tuple[type[EventMsg], ...]] = (EventMsg,)
+
+    def __init__(self, max_lag: int, unsubscribe: Callable[["Subscription"], None]) -> None:
         self._max_lag = max_lag
         self._unsubscribe = unsubscribe
-        self._kinds = kinds
         self._turn_id: str | None = None
         self._unread: deque[_Unread] = deque()
         self._lag = 0
@@ -56,10 +52,11 @@ class Subscription:
         self._ended = False
 
     def _push(self, event: Event) -> None:
-        msg = event.msg
-        if not isinstance(msg, self._kinds) or self._turn_id not in (None, event.id):
-            return
-        unread = self._unread
+        if isinstance(event.msg, self._KINDS) and self._turn_id in (None, event.id):
+            self._take(event)
+
+    def _take(self, event: Event) -> None:
+        msg, unread = event.msg, self._unread
         if (
             len(unread) >= MERGE_FROM
             and isinstance(msg, TextDelta)

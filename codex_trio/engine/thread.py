@@ -14,22 +14,14 @@ from ..protocol.errors import (
     InternalAgentDied,
     InvalidRequest,
     ThreadBusy,
-    TurnNotCompleted,
 )
 from ..protocol.inputs import NotSubmitted, Routed
 from ..protocol.shapes import Shape
 from ..protocol.turns import TurnResult
-from .following import (
-    REQUEST_EVENTS,
-    RequestHandler,
-    TurnStream,
-    answer_requests,
-    decline,
-    result_of,
-)
+from .answering import Answerer, RequestHandler, decline
+from .following import TurnStream, result_of
 from .handle import Handle, InputLike, request_for
 from .hosting import open_host_nursery
-from .subscriptions import Subscription
 
 T = TypeVar("T")
 
@@ -71,16 +63,11 @@ class Thread(Handle):
         if self._session.slot.find_turn(turn_id) is None:
             with suppress(InternalAgentDied):  # Its input may still be in the queue.
                 await self.perform(ops.UnknownOp("barrier", {}))
-        with self._session.bus.subscribe(
-            Subscription, self._opening(self._open_requests()), REQUEST_EVENTS
-        ) as asked:
-            asked._follow(turn_id, is_active=self._is_active(turn_id))
-            if handler is not None:
-                # The thread's own sender, so that closing this handle strands no request.
-                send = partial(self._answer, self._session.queue.own_sender)
-                await answer_requests(asked, handler, send)
-            async for _ in asked:
-                pass
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._is_active(turn_id):
+            async with open_host_nursery() as nursery:
+                with self._answering(turn_id, handler, nursery) as until_its_end:
+                    await anext(until_its_end, None)
         if (turn := self._session.slot.find_turn(turn_id)) is None:
             raise InvalidRequest(f"this thread has no turn {turn_id!r}, or it was rolled back")
         return result_of(turn, shape, saved=self._session.journal.problem is None)
@@ -116,22 +103,27 @@ class Thread(Handle):
     ) -> AsyncIterator[TurnStream[Any]]:
         """Like `run`, but gives the turn's events. Leaving the block early interrupts the turn."""
         shape = _shape(output)
-        with self._session.bus.subscribe(
-            TurnStream, self._opening(self._open_requests())
-        ) as stream:
+        stream: TurnStream[Any]
+        with self._session.bus.subscribe(TurnStream, self._asked(self._open_requests())) as stream:
             async with (
                 self._own_turn(input, shape, **options) as (turn_id, handler),
                 open_host_nursery() as nursery,
             ):
                 stream.turn_id, stream._result = turn_id, partial(self._wait, turn_id, shape, None)
                 stream._follow(turn_id, is_active=self._is_active(turn_id))
-                nursery.start_soon(self._answer_for, turn_id, handler, name="requests")
-                yield stream
-                nursery.cancel_scope.cancel()
+                with self._answering(turn_id, handler, nursery):
+                    yield stream
 
-    async def _answer_for(self, turn_id: str, handler: RequestHandler) -> None:
-        with suppress(TurnNotCompleted):
-            await self._wait(turn_id, None, handler)
+    def _answering(
+        self, turn_id: str, handler: RequestHandler | None, nursery: trio.Nursery
+    ) -> Answerer:
+        # The thread's own sender, so that closing this handle strands no request.
+        send = partial(self._answer, self._session.queue.own_sender)
+        answerer = self._session.bus.subscribe(
+            partial(Answerer, turn_id, handler, send, nursery), self._asked(self._open_requests())
+        )
+        answerer._follow(turn_id, is_active=self._is_active(turn_id))
+        return answerer
 
     @asynccontextmanager
     async def _own_turn(

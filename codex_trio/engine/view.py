@@ -158,7 +158,8 @@ class ThreadView:
         The stream ends with the thread. `stream.snapshot` has what came before.
         """
         turn = self._session.slot.turn
-        stream = self._session.bus.subscribe(EventStream, self._opening(self.requests))
+        opening = [Event("", self._session.configured), *self._asked(self.requests)]
+        stream = self._session.bus.subscribe(EventStream, opening)
         stream.snapshot = Snapshot(self.turns, turn.partial_text if turn else {})
         return stream
 
@@ -168,13 +169,12 @@ class ThreadView:
     def _open_requests(self) -> tuple[Request, ...]:
         return tuple(request for asker in self._askers() for request in asker.waiters.requests)
 
-    def _opening(self, requests: Iterable[Request]) -> list[Event]:
+    def _asked(self, requests: Iterable[Request]) -> list[Event]:
         own, turn = self._session.family.path, self._session.slot.turn
-        asked = (
+        return [
             Event(request.turn_id if request.agent == own else turn.id if turn else "", request)
             for request in requests
-        )
-        return [Event("", self._session.configured), *asked]
+        ]
 
     def _is_active(self, turn_id: str) -> bool:
         turn = self._session.slot.turn

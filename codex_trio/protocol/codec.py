@@ -59,11 +59,20 @@ def decoder_for(cls: type[T]) -> Callable[[bytes], T]:
 
 def checked_copy(value: T) -> T:
     """A deep copy that is known to survive a store. Raises `InvalidRequest` if none would."""
+    return from_data(_checked_data(value), type(value))
+
+
+def sized_copy(value: T) -> tuple[T, int]:
+    """`checked_copy`, and the length of its JSON."""
+    data = _checked_data(value)
+    return from_data(data, type(value)), len(msgspec.json.encode(data))
+
+
+def _checked_data(value: object) -> Json:
     try:
-        data = to_data(value)
+        return to_data(value)
     except _MALFORMED as error:
         raise InvalidRequest(f"not a valid {type(value).__name__}: {error}") from None
-    return from_data(data, type(value))
 
 
 def _describe(error: BaseException, _: type | None) -> str:

@@ -131,8 +131,8 @@ class Claims:
     def _is_ours(self, thread_id: str) -> bool:
         if self._owner_file is None or self._owner_file.closed:
             return False
-        try:
-            return (self._entries / thread_id).readlink().name == self._owner_name
+        try:  # Each flush asks this, and a `Path` would cost more than the system call.
+            return os.readlink(f"{self._entries}/{thread_id}") == self._owner_name  # noqa: PTH115
         except FileNotFoundError:
             return False
 

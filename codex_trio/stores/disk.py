@@ -8,7 +8,7 @@ if sys.platform == "darwin":
     import fcntl
 
 
-def open_private(path: str, flags: int) -> int:
+def open_private(path: str | Path, flags: int) -> int:
     """An `opener` that makes files for this user alone."""
     return os.open(path, flags, 0o600)
 

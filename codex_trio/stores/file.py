@@ -27,6 +27,7 @@ from .disk import make_folder
 from .fencing import ClaimLost
 from .jsonl import RolloutFile
 from .listing import Position, Query
+from .workers import Workers
 
 T = TypeVar("T")
 
@@ -148,14 +149,12 @@ class FileStore:
 
 
 class _Disk:
-    """The store's own worker threads: whatever else blocks in the host cannot starve a flush."""
-
     def __init__(self) -> None:
-        self._limiter = trio.CapacityLimiter(_MAX_WORKER_THREADS)
+        self._workers = Workers(_MAX_WORKER_THREADS)
 
     async def run(self, action: str, function: Callable[[], T]) -> T:
         try:
-            return await trio.to_thread.run_sync(function, limiter=self._limiter)
+            return await self._workers.run(function)
         except OSError as error:
             raise StoreError(f"cannot {action}: {error}") from error
 

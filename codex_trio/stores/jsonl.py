@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from io import BytesIO, FileIO
+from io import BytesIO
 from pathlib import Path
 
 import msgspec
@@ -63,28 +63,31 @@ class RolloutFile:
         data = b"\n" * self._lacks_newline + b"".join(to_json(r) + b"\n" for r in records)
         if self._has_torn_tail:
             self._cut_tail()
-        with FileIO(self._path, "r+" if self._end else "x", opener=open_private) as file:
-            if file.seek(0, os.SEEK_END) != self._end:
+        # A bare descriptor, since each further system call is a fight for the GIL.
+        file = open_private(self._path, os.O_WRONLY | (0 if self._end else os.O_CREAT | os.O_EXCL))
+        try:
+            if os.lseek(file, 0, os.SEEK_END) != self._end:
                 raise StoreError(f"{self._path} was changed while its thread was open")
-            try:
-                self._write(file, data)
-            except OSError:
-                # After a failed flush the kernel may have dropped the data, yet still show it.
-                self._has_torn_tail = True
-                with contextlib.suppress(OSError):
-                    self._cut_tail()
-                raise
+            self._write(file, data)
             self._end += len(data)
             self._lacks_newline = False
+        except OSError:
+            # After a failed flush the kernel may have dropped the data, yet still show it.
+            self._has_torn_tail = True
+            with contextlib.suppress(OSError):
+                self._cut_tail()
+            raise
+        finally:
+            os.close(file)
 
-    def _write(self, file: FileIO, data: bytes) -> None:
+    def _write(self, file: int, data: bytes) -> None:
         unwritten = memoryview(data)
         while unwritten:
-            unwritten = unwritten[file.write(unwritten) :]
+            unwritten = unwritten[os.write(file, unwritten) :]
         # The kernel's own stamps are too coarse to say which thread was written last.
         with contextlib.suppress(PermissionError):
-            os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
-        flush_file(file.fileno())
+            os.utime(file, ns=(time.time_ns(),) * 2)
+        flush_file(file)
         if not self._is_name_saved:  # Even of an old file: its creator may have died before this.
             flush_folder(self._path.parent)
             self._is_name_saved = True

@@ -18,7 +18,7 @@ from ...ports import (
     System,
 )
 from ...protocol import records, trace
-from ...protocol.codec import checked_copy, to_json
+from ...protocol.codec import sized_copy
 from ...protocol.errors import ModelError
 from ...protocol.items import Call, Message, Reasoning, ResponseItem
 from ...protocol.usage import Usage
@@ -55,8 +55,9 @@ class Step:
     def item(self, item: ResponseItem) -> None:
         if self.stream.cancel_called or not self._turn.is_open:
             return
-        item = self._identified(checked_copy(item))
-        self._take_room(len(to_json(item)))
+        item, size = sized_copy(item)
+        self._take_room(size)
+        item = self._identified(item)
         self._turn.record(records.ItemRecorded(item))
         if isinstance(item, Call):
             self.needs_follow_up = True

@@ -28,6 +28,7 @@ from .task import Task
 _IDLE_WAIT = "Runner.wait_all_tasks_blocked.<locals>.abort"
 _REAL_WAITS = {
     "to_thread_run_sync.<locals>.abort": "a worker thread",
+    "Workers.run.<locals>.<lambda>": "a worker thread",
     "EpollIOManager._epoll_wait.<locals>.abort": "real I/O",
     "KqueueIOManager._wait_common.<locals>.abort": "real I/O",
     "KqueueIOManager.wait_kevent.<locals>.abort": "real I/O",
