@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
+_NOT_INHERITED = ("OPENAI_", "PYTEST_", "PYTHON")
 
 
 def run(*command, status=0, **options):
@@ -22,7 +23,7 @@ class User:
         self.folder, venv = home / "work", home / "venv"
         self.folder.mkdir()
         run(UV, "venv", "--seed", "--python", sys.executable, venv)
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI_", "PYTHON"))}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         self.env |= {
             "CODEX_HOME": str(home / "codex"),
             "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}",
