@@ -72,7 +72,7 @@ class Endpoint:
         self._headers = _HEADERS | chosen_headers(api_key, extra_headers, os.environ)
         self._http_client = http_client
         self._max_retries = max_retries
-        self._timeout = httpx2.Timeout(None, connect=connect_timeout)
+        self._timeouts = {"timeout": httpx2.Timeout(None, connect=connect_timeout).as_dict()}
         self._idle_timeout = idle_timeout
 
     @functools.cached_property
@@ -91,8 +91,10 @@ class Endpoint:
         url = self._url
         try:
             client = await self._client(request.resources)
-            message = client.build_request(
-                "POST", url, content=body, headers=self._checked_headers, timeout=self._timeout
+            # Only a host's client has headers or cookies to add, and merging them is slow.
+            build = client.build_request if self._http_client else httpx2.Request
+            message = build(
+                "POST", url, content=body, headers=self._checked_headers, extensions=self._timeouts
             )
             return await self._exchange(client, message, reader, request.attempt)
         except Failure as failure:

@@ -1,6 +1,6 @@
 """Tool calls: a task each, through the gate and a flush, and then into the tool's own code."""
 
-import math
+from contextlib import nullcontext
 from functools import partial
 
 import trio
@@ -138,7 +138,7 @@ class StepCalls:
         log, turn_id = self._box.log, self._turn.id
         log(trace.ToolBegan, turn_id, call.call_id, prepared.approval is not None, spec.parallel)
         try:
-            with trio.move_on_after(math.inf if spec.timeout is None else spec.timeout):
+            with nullcontext() if spec.timeout is None else trio.move_on_after(spec.timeout):
                 return await interruptible(prepared.run)
         finally:
             log(trace.ToolEnded, turn_id, call.call_id)

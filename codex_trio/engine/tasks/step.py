@@ -34,6 +34,7 @@ class Step:
 
     def __init__(self, turn: ActiveTurn, calls: StepCalls, system: System, room: int) -> None:
         self.stream = trio.CancelScope()
+        self.is_cut = False  # Asking the scope would read the clock, for every delta.
         self.usage: Usage | None = None
         self.error: ModelError | None = None
         self.retry_in: float | None = None
@@ -47,13 +48,13 @@ class Step:
 
     @trio.lowlevel.enable_ki_protection
     def delta(self, item_id: str, text: str, kind: DeltaKind = "text") -> None:
-        if not self.stream.cancel_called:
+        if not self.is_cut:
             self._take_room(len(text))
             self._turn.stream(item_id, text, kind)
 
     @trio.lowlevel.enable_ki_protection
     def item(self, item: ResponseItem) -> None:
-        if self.stream.cancel_called or not self._turn.is_open:
+        if self.is_cut or not self._turn.is_open:
             return
         item, size = sized_copy(item)
         self._take_room(size)
@@ -66,7 +67,12 @@ class Step:
             self.answered = self.answered or bool(item.text.strip())
         elif self._turn.thread.mailbox:
             self.needs_follow_up = True
-            self.stream.cancel()  # MAIL-13
+            self.cut()  # MAIL-13
+
+    def cut(self) -> None:
+        """Take no more output, and stop the model if it is still at work."""
+        self.is_cut = True
+        self.stream.cancel()
 
     def _take_room(self, size: int) -> None:
         self._room -= size
@@ -147,7 +153,7 @@ class Sampler:
                 completion = await self.respond(turn, self.request(turn, failures), step)
                 step.usage = completion.usage
                 step.needs_follow_up |= not completion.end_turn
-            if step.stream.cancel_called:
+            if step.is_cut:
                 outcome = "cut_short"
             else:
                 outcome = "completed" if completion.end_turn else "continued"
@@ -158,7 +164,7 @@ class Sampler:
                 step.retry_in = 0 if step.overflowed else error.retry_in
             outcome = "failed" if step.retry_in is None else "retrying"
         finally:
-            step.stream.cancel()  # A model that kept hold of `step` can add nothing to it.
+            step.cut()  # A model that kept hold of `step` can add nothing to it.
             self.log(trace.ModelEnded, turn.id, outcome if turn.is_open else "cancelled")
 
         if step.error is None or step.retry_in is None:
