@@ -8,6 +8,9 @@ import click
 
 from . import config_option, store_option
 
+#: Python's own threshold has it walk the same live turns again and again when many run at once.
+YOUNG_OBJECTS = 10_000
+
 
 @click.command("app-server")
 @config_option
@@ -33,6 +36,7 @@ def app_server(context: click.Context, config: tuple[str, ...], store: str | Non
     from ..storage import store_at
 
     gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     gc.enable()
     overrides = (*context.find_root().params["config"], *config)
 
