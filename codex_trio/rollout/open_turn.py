@@ -46,6 +46,7 @@ class OpenTurn:
     usage: Usage = NO_USAGE
     last_agent_message: str | None = None
     was_recovered: bool = False
+    steps_ended: int = 0
 
     @property
     def lasting_requests(self) -> list[Request]:

@@ -273,7 +273,7 @@ class ThreadState:
             self.context.add_output(output)
         for message in turn.after_step:
             self.context.add_input(message, is_prompt=False)
-        turn.after_step = []
+        turn.after_step, turn.steps_ended = [], turn.steps_ended + 1
         turn.calls, turn.unanswered, turn.answered, turn.last_agent_message = {}, {}, {}, None
 
     def _outputs(self) -> list[ResponseItem]:

@@ -20,6 +20,7 @@ from codex_trio import (
     Steered,
     ThreadSettingsOverrides,
     ToolContext,
+    TurnFailed,
     TurnSuspended,
     events,
     inputs,
@@ -247,6 +248,17 @@ async def test_a_recovered_turn_has_its_own_settings_schema_and_lineage(workers)
     assert (request.settings.approval_policy, request.settings.personality) == ("never", None)
     assert (request.output_schema, turn.parent_turn_id, turn.root_turn_id) == (schema, "p", "r")
     assert thread.settings.personality == "terse"
+
+
+async def test_max_steps_counts_the_steps_of_earlier_workers(workers):
+    """G7."""
+    prompt = turn_request("Go", max_steps=3)
+    async with workers.first(call("none"), call("none"), pause(), prompt=prompt):
+        pass
+    async with workers.next(call("none"), say("One too many.")) as thread:
+        with pytest.raises(TurnFailed, match="max_steps=3"):
+            await recover_and_finish(thread)
+    assert len(workers.model.requests) == 1
 
 
 async def test_the_new_worker_can_override_settings(workers):

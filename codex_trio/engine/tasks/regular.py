@@ -39,7 +39,7 @@ class RegularTask:
             await self.hooks.call_in(turn, "before_step")
             await self.sampler.finish_step(turn)
         step: Step | None = None
-        steps = failures = corrections = 0
+        steps, failures, corrections = opened.steps_ended, 0, 0  # A recovery gives no more steps.
         while True:
             await self.hooks.call_in(turn, "before_step")
             await trio.lowlevel.checkpoint_if_cancelled()
