@@ -5,11 +5,13 @@ Exits with 1 if the host's task is delayed by 10 ms or more at p99 while the str
 
 import argparse
 import gc
+import itertools
 import random
 import resource
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -76,13 +78,13 @@ async def idle(folder):
 
 @asynccontextmanager
 async def probing(what):
-    """A task of the host, which sleeps again and again, and notes how late it wakes."""
+    """A task of the host, which notes how late it is for each tick, also for those it missed."""
     delays = []
 
     async def probe():
-        while True:
-            due = trio.current_time() + PROBE_SECONDS
-            await trio.sleep_until(due)
+        for due in itertools.count(trio.current_time(), PROBE_SECONDS):
+            if due > trio.current_time():
+                await trio.sleep_until(due)
             delays.append((trio.current_time() - due) * 1000)
 
     wall, cpu = time.perf_counter(), time.process_time()
@@ -91,8 +93,8 @@ async def probing(what):
         yield delays
         nursery.cancel_scope.cancel()
     load = (time.process_time() - cpu) / (time.perf_counter() - wall)
-    figures = (f"{value:.2f}" for value in (percentile(delays, 50), percentile(delays, 99)))
-    print("|", what, "|", " | ".join(figures), f"| {max(delays):.2f} | {load:.0%} |")
+    p50, p99 = percentile(delays, 50), percentile(delays, 99)
+    print(f"| {what} | {p50:.2f} | {p99:.2f} | {max(delays):.2f} | {load:.0%} |")
 
 
 def percentile(values, rank):
@@ -100,17 +102,16 @@ def percentile(values, rank):
 
 
 async def streams(folder, port):
-    heard = 0
+    heard = Counter()
 
     async def talk(thread, deltas, pause=0):
-        nonlocal heard
         await trio.sleep(pause)
         pieces = []
         async with thread.stream(mock.marker("slow", deltas)) as stream:
             async for event in stream:
                 if isinstance(event.msg, events.AgentMessageContentDelta):
                     pieces.append(event.msg.delta)
-                    heard += 1
+                    heard[thread.id] += 1
         assert "".join(pieces) == mock.text(deltas)
 
     print("| How late the host's task wakes, in ms | p50 | p99 | At worst | CPU |")
@@ -123,16 +124,18 @@ async def streams(folder, port):
             await trio.sleep(SECONDS / 2)
 
         choose = random.Random(0)
-        deltas = round((RAMP_SECONDS + SECONDS + 1) / mock.SLOW_SECONDS)
+        deltas = round((RAMP_SECONDS + SECONDS + 3) / mock.SLOW_SECONDS)
         async with trio.open_nursery() as nursery:
             async with probing(f"{STREAMS} turns begin in {RAMP_SECONDS} s"):
                 for thread in threads:
                     nursery.start_soon(talk, thread, deltas, choose.uniform(0, RAMP_SECONDS))
-                await trio.sleep(RAMP_SECONDS + 0.5)
-            before = heard
+                await trio.sleep(RAMP_SECONDS)
+                while len(heard) < STREAMS:  # noqa: ASYNC110
+                    await trio.sleep(0.1)
+            before, began = heard.total(), trio.current_time()
             async with probing(f"{STREAMS} streams") as delays:
                 await trio.sleep(SECONDS)
-            rate = (heard - before) / SECONDS
+            rate = (heard.total() - before) / (trio.current_time() - began)
 
         async with probing(f"{STREAMS} short turns, all at once"):
             await together(partial(talk, thread, 1) for thread in threads)
