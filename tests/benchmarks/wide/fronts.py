@@ -92,9 +92,9 @@ class Library(Front):
     async def resume(self, id):
         self.thread = await self.engine.resume_thread(id)
 
-    async def turn(self, images=()):
+    async def turn(self, images=(), **options):
         content = [inputs.Text("Go."), *(inputs.LocalImage(str(path)) for path in images)]
-        return (await self.thread.run(content)).text
+        return (await self.thread.run(content, **options)).text
 
     async def begin(self):
         return (await self.thread.start_if_idle("Go.")).turn_id

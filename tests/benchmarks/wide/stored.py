@@ -152,16 +152,29 @@ def _header(records, number):
     return evolve(records[0], thread_id=f"t{number}", metadata=metadata)
 
 
-@case(1000, "threads")
-async def listing(front, size):
-    records = await _records(3)
+def _write_files(front, records, count):
+    """As `_save` would, without a flush for each."""
     rest = b"".join(to_json(record) + b"\n" for record in records[1:])
     folder = store_at(front.store).folder
     folder.mkdir()
-    for number in range(size):  # As `_save` would, without a flush for each.
+    for number in range(count):
         lines = to_json(_header(records, number)), rest.replace(b"NUMBER", b"%d" % number)
         (folder / f"t{number}.jsonl").write_bytes(b"\n".join(lines))
+
+
+@case(1000, "threads")
+async def listing(front, size):
+    _write_files(front, await _records(3), size)
     await _list(front, size)
+
+
+@case(30, "turns each")
+async def listing_long(front, size):
+    _write_files(front, await _records(size), 20)
+    await front.connect()
+    for _ in front.rounds:
+        with front.timed("listing 20 long threads"):
+            assert len((await front.page(20))[0]) == 20
 
 
 @case(300, "turns")

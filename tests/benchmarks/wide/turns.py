@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import trio
 
-from codex_trio import events, tool
+from codex_trio import Approve, events, tool
 
 from ...loopback import calls, chunk, completed, finished, function_call, says
 from ...mcp.support import PLAIN
@@ -205,3 +205,18 @@ async def parallel_calls(front, size):
     moves = [function_call("view_image", path="icon.png") for _ in range(size)]
     await front.ask("parallel calls", [*moves, completed()])
     assert front.model.body.count(b"data:image/png") == size
+
+
+@case(100, "calls", Library)
+async def approvals(front, size):
+    @tool(approval=True, parallel=True)
+    async def refund(order: int) -> int:
+        return order
+
+    async def approve(request):
+        return Approve()
+
+    await front.open(tools=[refund], approval_policy="on-request")
+    moves = [function_call("refund", order=number) for number in range(size)]
+    await front.ask("parallel calls that each ask", [*moves, completed()], on_request=approve)
+    assert front.model.outputs == list(map(str, range(size)))
