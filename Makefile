@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A client for the tests. It is not in the `dev` extra, where it would bring the Codex binary along.
 CODEX_SDK := openai-codex==0.154.0
+RESULTS := .cache/bench
 TEST_OPTIONS ?= --quiet --numprocesses=3
 
 .PHONY: bench crash demo live mutants package pythons test lint
@@ -16,7 +17,13 @@ live: .venv/installed
 	$(BIN)/pytest tests/live --capture=no --quiet --timeout=1800
 
 bench: .venv/installed
-	$(BIN)/python tests/benchmarks/compare.py
+	$(BIN)/pip install --quiet --disable-pip-version-check matplotlib
+	mkdir -p $(RESULTS)
+	$(BIN)/python tests/benchmarks/compare.py --json $(RESULTS)/peers.json
+	$(BIN)/python tests/benchmarks/versus.py --json $(RESULTS)/codex.json
+	$(BIN)/python -m tests.benchmarks.wide
+	$(BIN)/python -m tests.benchmarks.scale
+	$(BIN)/python tests/benchmarks/summary.py $(RESULTS)
 
 crash: .venv/installed
 	$(BIN)/python -m tests.crashes kills --store files

@@ -1,10 +1,11 @@
-"""Run the workloads on codex-trio and on its peers, and print the ratios: `make bench`.
+"""Run the workloads on codex-trio and on its peers, and print the ratios.
 
-Each peer gets a pinned environment of its own under `.cache/`. The runtimes take turns, and each
-figure is the median over the rounds.
+Each peer gets a pinned environment of its own under `.cache/`. The runtimes take turns at each
+workload, so that they meet the machine in the same state. A figure is the median over the rounds.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -41,9 +42,9 @@ def python_for(peer):
 
 def measure(pythons, workloads, rounds):
     samples = defaultdict(lambda: defaultdict(list))
-    for _ in range(rounds):
+    for workload, _ in itertools.product(workloads, range(rounds)):
         for name, python in pythons.items():
-            command = [python, HERE / f"peer_{name}.py", "--only", workloads]
+            command = [python, HERE / f"peer_{name}.py", "--only", workload]
             output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
             for row in map(json.loads, output.splitlines()):
                 figure = row["figure"]
@@ -62,13 +63,17 @@ def measure(pythons, workloads, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--only", default="612345789", help="the workloads, a digit each")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--only", default="123456789", help="the workloads, a digit each")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     args = parser.parse_args()
     pythons = {"codex_trio": sys.executable} | {peer: python_for(peer) for peer in args.peers}
 
+    figures = measure(pythons, args.only, args.rounds)
+    if args.json:
+        args.json.write_text(json.dumps(figures, indent=2) + "\n")
     print(f"{'ms, unless marked':24}", *(f"{name:>11}" for name in pythons), " fastest peer / ours")
-    for figure, by_name in measure(pythons, args.only, args.rounds).items():
+    for figure, by_name in figures.items():
         ratio = min(by_name[peer] for peer in args.peers) / by_name["codex_trio"]
         print(f"{figure:24}", *(f"{by_name[name]:11.2f}" for name in pythons), f"{ratio:10.2f}x")
 
