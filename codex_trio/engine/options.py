@@ -68,6 +68,8 @@ class SettingsOptions(TypedDict, total=False):
 
 
 class ThreadOptions(SettingsOptions, total=False):
+    """The keywords of `open_thread`, and of whatever else starts or resumes a thread."""
+
     model: Model
     tools: Sequence[Tool]
     extensions: Sequence[Extension]

@@ -65,5 +65,7 @@ class Children(Protocol):
 
 
 class Reviewer(Protocol):
+    """What the option `reviewer` takes: it turns a review's target into an errand."""
+
     async def prepare(self, target: ReviewTarget, thread: "ThreadContext") -> Errand:
         """Work out what to ask, while the loop waits. Raises `ReviewFailed`."""

@@ -184,6 +184,8 @@ class Stage(enum.IntEnum):
 
 
 class RunningService(Protocol):
+    """What a service that has `ops` passes to `started`."""
+
     async def handle(self, submission: Submission) -> None:
         """Handle one Op while the loop waits. An exception becomes an `Error` event."""
 

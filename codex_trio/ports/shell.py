@@ -7,6 +7,8 @@ from .tools import ToolContext
 
 
 class UserShell(Protocol):
+    """What the option `shell` takes: it runs the commands of `Thread.shell`."""
+
     async def run(
         self, command: str, context: ToolContext[Any], report: Callable[[str], None]
     ) -> None:

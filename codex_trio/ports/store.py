@@ -46,6 +46,8 @@ class Rollout(Protocol):
 
 
 class ThreadStore(Protocol):
+    """Keeps rollouts, and gives each to one writer at a time."""
+
     async def create(self, thread_id: str) -> Rollout:
         """Claim a new id, or raise `ThreadExists`."""
 

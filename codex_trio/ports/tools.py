@@ -126,6 +126,8 @@ class PreparedCall:
 
 
 class Tool(Protocol):
+    """Something that a model can call. `@tool` makes one from a function."""
+
     @property
     def spec(self) -> ToolSpec: ...
 

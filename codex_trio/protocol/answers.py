@@ -18,6 +18,8 @@ class Decision(Tagged):
 
 @frozen
 class Approve(Decision):
+    """Run this call, once."""
+
     tag = "approved"
 
 
@@ -38,17 +40,23 @@ class ApproveWithRule(Decision):
 
 @frozen
 class ApproveMcpTool(Decision):
+    """Codex's lasting yes to an MCP tool. Here it stores nothing, and counts as `Approve`."""
+
     tag = "approved_mcp_policy_amendment"
 
 
 @frozen
 class NetworkRule:
+    """Whether commands may reach `host`."""
+
     host: str
     action: Literal["allow", "deny"]
 
 
 @frozen
 class AmendNetworkPolicy(Decision):
+    """Codex's lasting answer about a host. Here it stores nothing."""
+
     tag = "network_policy_amendment"
     rule: NetworkRule = field(metadata=wire_name("network_policy_amendment"))
 
@@ -63,7 +71,7 @@ class Deny(Decision):
 
 @frozen
 class TimedOut(Decision):
-    pass
+    """Do not run the call: nobody decided in time. The turn goes on."""
 
 
 @frozen
@@ -73,6 +81,8 @@ class Abort(Decision):
 
 @frozen
 class QuestionAnswer:
+    """What the user chose or wrote for one question."""
+
     answers: tuple[str, ...]
 
 
@@ -85,17 +95,23 @@ class UserAnswers:
 
 @frozen
 class NetworkPermissions:
+    """Whether commands may use the network."""
+
     enabled: bool = False
 
 
 @frozen
 class FilePermissions:
+    """Paths that commands may read, and paths that they may write."""
+
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
 
 
 @frozen
 class Permissions:
+    """Access beyond the sandbox."""
+
     network: NetworkPermissions = NetworkPermissions()
     file_system: FilePermissions = FilePermissions()
 

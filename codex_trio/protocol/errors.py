@@ -47,6 +47,8 @@ class ErrorInfo:
 
 @frozen
 class TurnError:
+    """Why a turn failed."""
+
     message: str
     codex_error_info: ErrorInfo | None = None
 
@@ -192,18 +194,24 @@ class StoreError(CodexError):
 
 
 class ThreadNotFound(StoreError):
+    """No stored thread has this id."""
+
     def __init__(self, thread_id: str) -> None:
         super().__init__(f"there is no thread {thread_id!r} in this store")
         self.thread_id = thread_id
 
 
 class ThreadExists(StoreError):
+    """A new thread was given an id that is taken."""
+
     def __init__(self, thread_id: str) -> None:
         super().__init__(f"thread {thread_id!r} already exists; resume it or choose another id")
         self.thread_id = thread_id
 
 
 class ThreadLocked(StoreError):
+    """The thread is open elsewhere; `owner` says where."""
+
     def __init__(self, thread_id: str, owner: str) -> None:
         super().__init__(f"thread {thread_id!r} is open in {owner}; close it there first")
         self.thread_id = thread_id

@@ -18,6 +18,8 @@ from .usage import Usage
 
 
 class EventMsg(Tagged):
+    """The base of every event's message."""
+
     __slots__ = ()
 
 
@@ -34,6 +36,8 @@ class Event:
 
 @frozen
 class SessionConfigured(EventMsg):
+    """The first event of each subscription."""
+
     session_id: str
     thread_id: str
     model: str
@@ -43,27 +47,35 @@ class SessionConfigured(EventMsg):
 
 @frozen
 class ThreadSettingsApplied(EventMsg):
+    """The settings after an update. They apply from the next turn on."""
+
     thread_settings: Settings
 
 
 @frozen
 class ThreadRolledBack(EventMsg):
+    """The last `num_turns` turns were taken back."""
+
     num_turns: int
 
 
 @frozen
 class ShutdownComplete(EventMsg):
-    pass
+    """The last event of a thread that was shut down or suspended."""
 
 
 @frozen
 class Error(EventMsg):
+    """An Op or a turn failed. The thread stays usable."""
+
     message: str
     codex_error_info: ErrorInfo | None = None
 
 
 @frozen
 class Warning(EventMsg):
+    """Something went wrong, and the work goes on."""
+
     message: str
 
 
@@ -72,6 +84,8 @@ class Warning(EventMsg):
 
 @frozen
 class TurnStarted(EventMsg):
+    """A turn began, or was recovered."""
+
     tag = "task_started"
     turn_id: str
     trace_id: str | None = None
@@ -94,6 +108,8 @@ class TerminalEvent(EventMsg):
 
 @frozen(kw_only=True)
 class TurnComplete(TerminalEvent):
+    """The turn ran to its end: with an `error`, it failed."""
+
     tag = "task_complete"
     last_agent_message: str | None = None
     error: TurnError | None = None
@@ -123,6 +139,8 @@ class StreamError(EventMsg):
 
 @frozen
 class TokenUsageInfo:
+    """What the thread has spent in all, and on its last request."""
+
     total_token_usage: Usage
     last_token_usage: Usage
     model_context_window: int | None = None
@@ -130,6 +148,8 @@ class TokenUsageInfo:
 
 @frozen
 class TokenCount(EventMsg):
+    """The thread's usage has changed."""
+
     info: TokenUsageInfo | None = None
     rate_limits: JsonObject | None = None
 
@@ -139,6 +159,8 @@ class TokenCount(EventMsg):
 
 @frozen
 class ItemStarted(EventMsg):
+    """There is a new item to show."""
+
     thread_id: str
     turn_id: str
     item: TurnItem
@@ -147,6 +169,8 @@ class ItemStarted(EventMsg):
 
 @frozen
 class ItemCompleted(EventMsg):
+    """An item in its final form. It replaces what was shown for that id."""
+
     thread_id: str
     turn_id: str
     item: TurnItem
@@ -155,17 +179,23 @@ class ItemCompleted(EventMsg):
 
 @frozen
 class RawResponseItem(EventMsg):
+    """An item entered history."""
+
     item: ResponseItem
 
 
 @frozen
 class UserMessage(EventMsg):
+    """A user's message entered history, so the model will see it."""
+
     message: str
     client_id: str | None = None
 
 
 @frozen
 class AgentMessage(EventMsg):
+    """A whole message from the model."""
+
     message: str
     phase: Phase | None = None
 
@@ -183,21 +213,23 @@ class TextDelta(EventMsg):
 
 @frozen
 class AgentMessageContentDelta(TextDelta):
-    pass
+    """More text of the model's message."""
 
 
 @frozen
 class ReasoningContentDelta(TextDelta):
-    pass
+    """More of the summary of the model's reasoning."""
 
 
 @frozen
 class ReasoningRawContentDelta(TextDelta):
-    pass
+    """More of the model's reasoning itself."""
 
 
 @frozen
 class ToolProgress(EventMsg):
+    """A running call reported its progress."""
+
     call_id: str
     turn_id: str
     message: str
@@ -222,12 +254,16 @@ class Request(EventMsg):
 
 @frozen
 class ToolApprovalRequest(Request):
+    """May this tool run with these arguments? Answer with a `Decision`."""
+
     tool: str
     arguments: Json
 
 
 @frozen
 class ExecApprovalRequest(Request):
+    """May this command run? Answer with a `Decision`."""
+
     command: tuple[str, ...]
     cwd: str
     reason: str | None = None
@@ -238,6 +274,8 @@ class ExecApprovalRequest(Request):
 
 @frozen
 class ApplyPatchApprovalRequest(Request):
+    """May this patch be applied? Answer with a `Decision`."""
+
     changes: Mapping[str, JsonObject]
     reason: str | None = None
     grant_root: str | None = None
@@ -248,12 +286,16 @@ ApprovalRequest: TypeAlias = ToolApprovalRequest | ExecApprovalRequest | ApplyPa
 
 @frozen
 class Option:
+    """One answer that the user can choose."""
+
     label: str
     description: str = ""
 
 
 @frozen
 class Question:
+    """A multiple-choice question for the user."""
+
     id: str
     question: str
     header: str = ""
@@ -262,11 +304,15 @@ class Question:
 
 @frozen
 class RequestUserInput(Request):
+    """The model has questions. Answer with `UserAnswers`."""
+
     questions: tuple[Question, ...]
 
 
 @frozen
 class RequestPermissions(Request):
+    """The model asks for a wider sandbox. Answer with a `PermissionGrant`."""
+
     permissions: Permissions
     reason: str | None = None
     cwd: str | None = None
@@ -274,6 +320,8 @@ class RequestPermissions(Request):
 
 @frozen
 class DynamicToolCallRequest(Request):
+    """The client is to run this call. Answer with a `DynamicToolResult`."""
+
     tool: str
     arguments: Json
     namespace: str | None = None
@@ -283,6 +331,8 @@ class DynamicToolCallRequest(Request):
 
 @frozen
 class ElicitationRequest(Request):
+    """An MCP server has a question. Answer with `Elicited`."""
+
     server_name: str
     request_id: str | int = field(metadata=wire_name("id"))
     request: JsonObject
@@ -290,6 +340,8 @@ class ElicitationRequest(Request):
 
 @frozen
 class RequestAnswered(EventMsg):
+    """The request is closed. `by` is whoever the answer named."""
+
     request_id: str
     turn_id: str
     by: str | None = None
@@ -305,6 +357,8 @@ class RequestWithdrawn(EventMsg):
 
 @frozen
 class DynamicToolCallResponse(EventMsg):
+    """How a call that the client ran has ended."""
+
     call_id: str
     turn_id: str
     content_items: tuple[JsonObject, ...]
@@ -317,6 +371,8 @@ class DynamicToolCallResponse(EventMsg):
 
 @frozen
 class ExecCommandBegin(EventMsg):
+    """A command is starting. One `ExecCommandEnd` follows."""
+
     call_id: str
     turn_id: str
     command: tuple[str, ...]
@@ -326,6 +382,8 @@ class ExecCommandBegin(EventMsg):
 
 @frozen
 class ExecCommandOutputDelta(EventMsg):
+    """More of a command's output. A chunk can end inside a character."""
+
     call_id: str
     stream: Literal["stdout", "stderr"]
     chunk: bytes
@@ -376,6 +434,8 @@ class PatchApplyBegin(EventMsg):
 
 @frozen
 class PatchApplyEnd(EventMsg):
+    """The patch was written, or failed and was undone."""
+
     call_id: str
     turn_id: str
     stdout: str
@@ -394,18 +454,24 @@ class TurnDiff(EventMsg):
 
 @frozen
 class PlanStep:
+    """One step of a plan."""
+
     step: str
     status: Literal["pending", "in_progress", "completed"]
 
 
 @frozen
 class PlanUpdate(EventMsg):
+    """The model's whole plan, in place of its earlier one."""
+
     plan: tuple[PlanStep, ...]
     explanation: str | None = None
 
 
 @frozen
 class ViewImageToolCall(EventMsg):
+    """The model was shown the image at `path`."""
+
     call_id: str
     path: str
 
@@ -417,6 +483,8 @@ HookStatus: TypeAlias = Literal["running", "completed", "failed", "blocked", "st
 
 @frozen
 class HookEntry:
+    """Something that a command hook said."""
+
     kind: Literal["warning", "stop", "feedback", "context", "error"]
     text: str
 
@@ -439,12 +507,16 @@ class HookRun:
 
 @frozen
 class HookStarted(EventMsg):
+    """A command hook began to run."""
+
     run: HookRun
     turn_id: str | None = None
 
 
 @frozen
 class HookCompleted(EventMsg):
+    """A command hook has ended; `run.status` says how."""
+
     run: HookRun
     turn_id: str | None = None
 
@@ -463,6 +535,8 @@ class McpInvocation:
 
 @frozen
 class McpToolCallBegin(EventMsg):
+    """A call to an MCP server is starting."""
+
     call_id: str
     turn_id: str
     invocation: McpInvocation
@@ -481,6 +555,8 @@ class McpToolCallEnd(EventMsg):
 
 @frozen
 class McpStatus:
+    """Where a server stands, and why if it failed."""
+
     state: Literal["starting", "ready", "failed", "cancelled"]
     error: str | None = None
 
@@ -495,6 +571,8 @@ class McpStartupUpdate(EventMsg):
 
 @frozen
 class McpFailure:
+    """A server that did not start, and why."""
+
     server: str
     error: str
 
@@ -513,7 +591,7 @@ class McpStartupComplete(EventMsg):
 
 @frozen
 class ContextCompacted(EventMsg):
-    pass
+    """History was replaced by a summary."""
 
 
 @frozen
@@ -528,41 +606,55 @@ class AgentEvent(EventMsg):
 
 @frozen
 class EnteredReviewMode(EventMsg):
+    """A review began."""
+
     target: ReviewTarget
     user_facing_hint: str | None = None
 
 
 @frozen
 class ExitedReviewMode(EventMsg):
+    """A review has ended. One that was stopped, or failed, has no output."""
+
     review_output: ReviewOutput | None = None
 
 
 @frozen
 class GuardianAssessment(EventMsg, Assessment):
-    pass
+    """The guardian took up an action, or has judged it."""
 
 
 @frozen
 class GuardianWarning(EventMsg):
+    """The guardian has denied so much that the turn is interrupted."""
+
     message: str
 
 
 @frozen
 class RealtimeConversationStarted(EventMsg):
+    """The conversation's socket is open."""
+
     realtime_session_id: str | None = None
     version: str = "v2"
 
 
 @frozen
 class RealtimeConversationRealtime(EventMsg):
+    """The realtime service sent something. The one key of `payload` says what."""
+
     payload: JsonObject
 
 
 @frozen
 class RealtimeConversationClosed(EventMsg):
+    """The last event of a conversation."""
+
     reason: Literal["requested", "transport_closed", "error"] | None = None
 
 
 @frozen
 class RealtimeConversationListVoicesResponse(EventMsg):
+    """The answer to `RealtimeConversationListVoices`."""
+
     voices: JsonObject

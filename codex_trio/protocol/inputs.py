@@ -19,11 +19,15 @@ class Content(Tagged):
 
 @frozen
 class Text(Content):
+    """Words from the user."""
+
     text: str
 
 
 @frozen
 class Image(Content):
+    """An image, by its address or as a `data:` URL."""
+
     image_url: str
 
 
@@ -36,6 +40,8 @@ class LocalImage(Content):
 
 @frozen
 class Audio(Content):
+    """A recording, as a `data:` URL."""
+
     audio_url: str
 
 
@@ -48,12 +54,16 @@ class LocalAudio(Content):
 
 @frozen
 class Skill(Content):
+    """A skill that the user chose, by its name and the path of its `SKILL.md`."""
+
     name: str
     path: str
 
 
 @frozen
 class Mention(Content):
+    """Something that the user referred to by name."""
+
     name: str
     path: str
 
@@ -115,6 +125,8 @@ class TraceCarrier:
 
 @frozen
 class TurnStartOptions:
+    """What applies only if the input starts a turn: an output schema, and its lineage."""
+
     final_output_json_schema: JsonObject | None = None
     parent_turn_id: str | None = None
     root_turn_id: str | None = None
@@ -133,6 +145,8 @@ class ContextEntry:
 
 @frozen
 class TurnInputRequest:
+    """Input, with the settings and the context that go with it."""
+
     input: Input
     thread_settings: ThreadSettingsOverrides = NO_OVERRIDES
     start: TurnStartOptions = NO_START_OPTIONS
@@ -142,26 +156,32 @@ class TurnInputRequest:
 
 
 class TurnInputMode(Tagged):
+    """Whether input may start a turn, steer one, or do either."""
+
     __slots__ = ()
     external = True
 
 
 @frozen
 class StartOrSteer(TurnInputMode):
-    pass
+    """Steer the running turn, or else start one."""
 
 
 @frozen
 class StartIfIdle(TurnInputMode):
-    pass
+    """Start a turn, unless other work is in the way."""
 
 
 @frozen
 class Steer(TurnInputMode):
+    """Steer the running turn, only if it is this one."""
+
     expected_turn_id: str
 
 
 class NotSubmittedReason(Tagged):
+    """Why input was refused."""
+
     __slots__ = ()
     external = True
 
@@ -178,33 +198,37 @@ class PlanMode(NotSubmittedReason):
 
 @frozen
 class NotIdle(NotSubmittedReason):
-    pass
+    """A turn is running."""
 
 
 @frozen
 class NoActiveTurn(NotSubmittedReason):
-    pass
+    """There is no turn to steer."""
 
 
 @frozen
 class ExpectedTurnMismatch(NotSubmittedReason):
+    """Another turn is running than the one that the steer was for."""
+
     expected: str
     actual: str
 
 
 @frozen
 class ActiveTurnNotSteerable(NotSubmittedReason):
+    """The running turn is of a kind that takes no input, such as a review."""
+
     turn_kind: str
 
 
 @frozen
 class EmptyInput(NotSubmittedReason):
-    pass
+    """A steer must have content."""
 
 
 @frozen
 class ActiveTurnOutputSchemaMismatch(NotSubmittedReason):
-    pass
+    """The steer asks for another output schema than the running turn has."""
 
 
 class TurnInputSubmission(Tagged):

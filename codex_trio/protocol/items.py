@@ -17,32 +17,44 @@ class Part(Tagged):
 
 @frozen
 class InputText(Part):
+    """Text for the model."""
+
     text: str
 
 
 @frozen
 class InputImage(Part):
+    """An image for the model."""
+
     image_url: str
     detail: str | None = None
 
 
 @frozen
 class InputAudio(Part):
+    """A recording for the model."""
+
     audio_url: str
 
 
 @frozen
 class OutputText(Part):
+    """Text from the model."""
+
     text: str
 
 
 @frozen
 class SummaryText(Part):
+    """A summary of the model's reasoning."""
+
     text: str
 
 
 @frozen
 class ReasoningText(Part):
+    """The model's reasoning itself."""
+
     text: str
 
 
@@ -50,6 +62,7 @@ ToolOutput: TypeAlias = str | tuple[Part, ...]
 
 
 def text_of(parts: ToolOutput) -> str:
+    """The text of a tool's output or of a message's parts, without images or audio."""
     if isinstance(parts, str):
         return parts
     return "".join(getattr(part, "text", "") for part in parts)
@@ -63,6 +76,8 @@ class ResponseItem(Tagged):
 
 @frozen
 class Message(ResponseItem):
+    """A message from the user, the model or the developer."""
+
     role: Role
     content: tuple[Part, ...]
     id: str | None = None
@@ -80,6 +95,8 @@ class Message(ResponseItem):
 
 @frozen
 class Reasoning(ResponseItem):
+    """The model's reasoning, kept so that it can be sent back."""
+
     summary: tuple[Part, ...]
     id: str | None = None
     content: tuple[Part, ...] | None = None
@@ -88,6 +105,8 @@ class Reasoning(ResponseItem):
 
 @frozen
 class FunctionCall(ResponseItem):
+    """A call whose `arguments` are JSON, as the model wrote them."""
+
     call_id: str
     name: str
     arguments: str
@@ -117,12 +136,16 @@ class CustomToolCall(ResponseItem):
 
 @frozen
 class FunctionCallOutput(ResponseItem):
+    """What the model is told of a `FunctionCall`."""
+
     call_id: str
     output: ToolOutput
 
 
 @frozen
 class CustomToolCallOutput(ResponseItem):
+    """What the model is told of a `CustomToolCall`."""
+
     call_id: str
     output: ToolOutput
 

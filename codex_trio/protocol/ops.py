@@ -31,6 +31,8 @@ class UnknownOp(Op):
 
 @frozen
 class TurnInput(Op):
+    """Start or steer a turn, as `mode` allows."""
+
     request: TurnInputRequest
     mode: TurnInputMode = StartOrSteer()
 
@@ -44,16 +46,20 @@ class Interrupt(Op):
 
 @frozen
 class Shutdown(Op):
-    pass
+    """Interrupt any turn, and end the thread."""
 
 
 @frozen
 class ThreadSettings(Op):
+    """Change the settings of later turns."""
+
     thread_settings: ThreadSettingsOverrides
 
 
 @frozen
 class InterAgentCommunication(Op):
+    """Put mail in the thread's mailbox."""
+
     communication: Mail
 
 
@@ -68,6 +74,8 @@ class AnswerOp(Op):
 
 @frozen
 class ExecApproval(AnswerOp):
+    """Answers `ExecApprovalRequest` or `ToolApprovalRequest`."""
+
     id: str
     decision: Decision
     turn_id: str | None = None
@@ -75,6 +83,8 @@ class ExecApproval(AnswerOp):
 
 @frozen
 class PatchApproval(AnswerOp):
+    """Answers `ApplyPatchApprovalRequest`."""
+
     id: str
     decision: Decision
 
@@ -89,18 +99,24 @@ class UserInputAnswer(AnswerOp):
 
 @frozen
 class RequestPermissionsResponse(AnswerOp):
+    """Answers `RequestPermissions`."""
+
     id: str
     response: PermissionGrant
 
 
 @frozen
 class DynamicToolResponse(AnswerOp):
+    """Answers `DynamicToolCallRequest`."""
+
     id: str
     response: DynamicToolResult
 
 
 @frozen
 class ResolveElicitation(AnswerOp):
+    """Answers `ElicitationRequest`."""
+
     server_name: str
     request_id: str | int
     decision: ElicitationAction
@@ -119,56 +135,68 @@ class RecoverTurn(Op):
 
 @frozen
 class SuspendTurnAndShutdown(Op):
-    pass
+    """Stop the turn without ending it, and release the thread to another worker."""
 
 
 @frozen
 class Compact(Op):
-    pass
+    """Replace history with a summary, in a turn that replaces any running one."""
 
 
 @frozen
 class ThreadRollback(Op):
+    """Take back the last `num_turns` turns."""
+
     num_turns: int
 
 
 @frozen
 class SetThreadMemoryMode(Op):
+    """Store a flag for the host, which reads it as `Thread.memory_mode`."""
+
     mode: MemoryMode
 
 
 @frozen
 class Review(Op):
+    """Start a review, in place of any running turn."""
+
     review_request: ReviewRequest
 
 
 @frozen
 class ApproveGuardianDeniedAction(Op):
+    """Overrule the guardian's denial, for one try of that action."""
+
     event: Assessment
 
 
 @frozen
 class RunUserShellCommand(Op):
+    """Run a user's own command, with no sandbox and no approval."""
+
     command: str
 
 
 @frozen
 class CleanBackgroundTerminals(Op):
-    pass
+    """Stop every background terminal."""
 
 
 @frozen
 class RefreshMcpServers(Op):
-    pass
+    """Reconnect to each MCP server."""
 
 
 @frozen
 class ReloadUserConfig(Op):
-    pass
+    """Read the rules, hooks, MCP servers, AGENTS.md and skills again."""
 
 
 @frozen
 class RealtimeConversationStart(Op):
+    """Start a conversation, in place of any other."""
+
     output_modality: Literal["text", "audio"]
     model: str | None = None
     voice: str | None = None
@@ -189,28 +217,34 @@ class AudioFrame:
 
 @frozen
 class RealtimeConversationAudio(Op):
+    """Send a piece of the user's speech."""
+
     frame: AudioFrame
 
 
 @frozen
 class RealtimeConversationText(Op):
+    """Add a message to the conversation, and ask for no reply."""
+
     text: str
     role: Literal["user", "developer", "assistant"] = "user"
 
 
 @frozen
 class RealtimeConversationSpeech(Op):
+    """Give the voice model something to tell the user."""
+
     text: str
 
 
 @frozen
 class RealtimeConversationClose(Op):
-    pass
+    """End the conversation. A running turn goes on."""
 
 
 @frozen
 class RealtimeConversationListVoices(Op):
-    pass
+    """Ask for a `RealtimeConversationListVoicesResponse`."""
 
 
 REALTIME_OPS = (

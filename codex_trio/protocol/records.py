@@ -28,6 +28,8 @@ def check_thread_id(thread_id: str) -> None:
 
 
 class Record(Tagged):
+    """One entry of a rollout."""
+
     __slots__ = ()
 
 

@@ -12,45 +12,61 @@ NO_RESULT = "The review ended with no result."
 
 
 class ReviewTarget(Tagged):
+    """What a reviewer is to look at."""
+
     __slots__ = ()
 
 
 @frozen
 class UncommittedChanges(ReviewTarget):
+    """Staged and unstaged changes, and new files that are not ignored."""
+
     tag = "uncommittedChanges"
 
 
 @frozen
 class BaseBranch(ReviewTarget):
+    """The tracked files as they are now, against their merge base with `branch`."""
+
     tag = "baseBranch"
     branch: str
 
 
 @frozen
 class Commit(ReviewTarget):
+    """One commit, against its first parent."""
+
     sha: str
     title: str | None = None
 
 
 @frozen
 class Custom(ReviewTarget):
+    """Whatever `instructions` describe. It needs no repository."""
+
     instructions: str
 
 
 @frozen
 class ReviewRequest:
+    """A target, and how a client is to name it."""
+
     target: ReviewTarget
     user_facing_hint: str | None = None
 
 
 @frozen
 class LineRange:
+    """The first and the last line."""
+
     start: int
     end: int
 
 
 @frozen
 class CodeLocation:
+    """Where a finding is."""
+
     absolute_file_path: str
     line_range: LineRange
 

@@ -45,6 +45,8 @@ ApprovalPolicy: TypeAlias = PolicyName | Granular
 
 @frozen
 class SandboxPolicy:
+    """A sandbox mode, with what widens or narrows it."""
+
     mode: SandboxMode = field(metadata=wire_name("type"))
     writable_roots: tuple[str, ...] = ()
     network_access: bool = False
@@ -54,6 +56,8 @@ class SandboxPolicy:
 
 @frozen
 class ModeSettings:
+    """The model, the effort and the added instructions of a collaboration mode."""
+
     model: str
     reasoning_effort: str | None = None
     developer_instructions: str | None = None
@@ -61,6 +65,8 @@ class ModeSettings:
 
 @frozen
 class CollaborationMode:
+    """The default mode, or Plan mode, in which the coding tools write nothing."""
+
     mode: ModeKind
     settings: ModeSettings
 

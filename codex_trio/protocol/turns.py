@@ -31,6 +31,8 @@ class TurnItem(Tagged):
 
 @frozen
 class UserMessageItem(TurnItem):
+    """A prompt or a steer that has entered history."""
+
     tag = "UserMessage"
     id: str
     content: tuple[Content, ...]
@@ -43,6 +45,8 @@ class UserMessageItem(TurnItem):
 
 @frozen
 class MailItem(TurnItem):
+    """Mail that the turn has read."""
+
     tag = "Mail"
     id: str
     mail: Mail
@@ -61,6 +65,8 @@ class AgentMessageItem(TurnItem):
 
 @frozen
 class ReasoningItem(TurnItem):
+    """A summary of the model's reasoning."""
+
     tag = "Reasoning"
     id: str
     summary: str
@@ -80,12 +86,16 @@ class ToolCallItem(TurnItem):
 
 @frozen
 class CompactionItem(TurnItem):
+    """History was replaced by a summary here."""
+
     tag = "ContextCompaction"
     id: str
 
 
 @frozen
 class EnteredReviewItem(TurnItem):
+    """The start of a review."""
+
     tag = "EnteredReviewMode"
     id: str
     request: ReviewRequest
@@ -155,6 +165,8 @@ class AgentInfo:
 
 
 class SuspendOutcome(Tagged):
+    """What `Thread.suspend` gives."""
+
     __slots__ = ()
 
 

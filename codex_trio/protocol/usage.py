@@ -5,6 +5,8 @@ from .data import frozen
 
 @frozen
 class Usage:
+    """Token counts, as the provider reports them. Two can be added."""
+
     input_tokens: int = 0
     cached_input_tokens: int = 0
     cache_write_input_tokens: int = 0

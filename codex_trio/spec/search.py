@@ -28,6 +28,8 @@ class Bound(NamedTuple):
 
 @frozen
 class SearchResult:
+    """How much a search visited, and how often it applied each rule."""
+
     states: int
     transitions: int
     rules: dict[str, int]

@@ -59,14 +59,17 @@ def say(*pieces: str, phase: Phase | None = None, finished: bool = True) -> Move
 
 
 def call(name: str, /, **arguments: object) -> Move:
+    """A call of the tool `name`."""
     return CallTool(name, json.dumps(arguments))
 
 
 def pause() -> Pause:
+    """The response waits here until it is released."""
     return Pause()
 
 
 def delay(seconds: float) -> Move:
+    """The response sleeps here."""
     return Delay(seconds)
 
 

@@ -165,6 +165,8 @@ class StandIn:
 
 
 class EngineMachine(ThreadMachine):
+    """Has tools, hooks and stand-in services that reach each part of the engine."""
+
     tools = (
         tool(name="gated", approval=True, parallel=True)(_work),
         tool(name="plain", parallel=True, read_only=True)(_work),

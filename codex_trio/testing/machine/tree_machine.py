@@ -52,6 +52,8 @@ async def delegate(stage: Stage, thread: Thread, n: int, deed: str, target: str,
 
 
 class TreeMachine(EngineMachine):
+    """Adds sub-agents that spawn, write to, interrupt and close each other."""
+
     tools = (*EngineMachine.tools[:2], *agent_tools())  # type: ignore[assignment]
     _groups = ("any", "engine", "tree")
 
