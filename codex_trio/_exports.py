@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import answers, events, inputs, items, ops, review, turns
 from .api import open_engine, open_thread
 from .engine.engine import Engine
 from .engine.following import TurnStream
@@ -12,13 +13,13 @@ from .engine.subscriptions import EventStream, Snapshot
 from .engine.thread import Thread
 from .engine.view import StoredThread
 from .ports import Extension, Service, Stage, ThreadContext, ThreadInfo, ThreadPage, ToolContext
-from .protocol import answers, events, inputs, items, ops, review, turns
 from .protocol.answers import Abort, Approve, ApproveForSession, Deny
 from .protocol.codec import from_json, to_json
 from .protocol.errors import (
     AgentLimitReached,
     CodexError,
     ConfigError,
+    ErrorInfo,
     Fatal,
     HandingOver,
     InternalAgentDied,
@@ -39,6 +40,7 @@ from .protocol.errors import (
     ThreadLocked,
     ThreadNotFound,
     ToolError,
+    TurnError,
     TurnFailed,
     TurnInterrupted,
     TurnNotCompleted,
@@ -101,6 +103,7 @@ __all__ = [
     "ConfigError",
     "Deny",
     "Engine",
+    "ErrorInfo",
     "EventStream",
     "Extension",
     "Fatal",
@@ -155,6 +158,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "Turn",
+    "TurnError",
     "TurnFailed",
     "TurnInputRequest",
     "TurnInterrupted",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from codex_trio.spec import CHECKED_RULES
+from codex_trio.spec.rules import CHECKED_RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

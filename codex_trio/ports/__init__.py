@@ -1,11 +1,13 @@
 """The interfaces through which the engine meets the outside world."""
 
+from ..protocol.records import Record, ThreadCreated, check_thread_id
 from .children import Children, Errand, Reviewer, Role
 from .extensions import Extension, IdleCause, RunningService, Service, Stage, ThreadContext
 from .model import Completion, DeltaKind, EncodedHistory, Model, ModelOutput, ModelRequest
 from .shell import UserShell
 from .store import Rollout, ThreadInfo, ThreadPage, ThreadStore
-from .system import Resources, System
+from .system import Resources
+from .system import System as System  # Not promised: only the simulation stands in for it.
 from .tools import PreparedCall, Tool, ToolContext, ToolSpec
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "ModelOutput",
     "ModelRequest",
     "PreparedCall",
+    "Record",
     "Resources",
     "Reviewer",
     "Role",
@@ -27,8 +30,8 @@ __all__ = [
     "RunningService",
     "Service",
     "Stage",
-    "System",
     "ThreadContext",
+    "ThreadCreated",
     "ThreadInfo",
     "ThreadPage",
     "ThreadStore",
@@ -36,4 +39,5 @@ __all__ = [
     "ToolContext",
     "ToolSpec",
     "UserShell",
+    "check_thread_id",
 ]

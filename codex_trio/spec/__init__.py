@@ -5,18 +5,14 @@ lists the outcomes that they allow for a small race.
 """
 
 from .errors import BadFile, Violation
-from .rules import CHECKED_RULES, GUARANTEES
 from .search import Bound, Counterexample, SearchResult, search
 from .tracefile import TraceHeader, TraceWriter, read_trace, trace_schema, verify_trace
-from .verifier import RuleSet, Verifier
+from .verifier import Verifier
 
 __all__ = [
-    "CHECKED_RULES",
-    "GUARANTEES",
     "BadFile",
     "Bound",
     "Counterexample",
-    "RuleSet",
     "SearchResult",
     "TraceHeader",
     "TraceWriter",

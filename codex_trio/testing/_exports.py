@@ -2,7 +2,7 @@
 
 from ..spec import BadFile, TraceWriter, read_trace, verify_trace
 from .exploring import explore
-from .machine import EngineMachine, ThreadMachine, TreeMachine, check, replay_machine
+from .machine import Coverage, EngineMachine, ThreadMachine, TreeMachine, check, replay_machine
 from .overrides import ScheduleFailure
 from .scheduling import (
     PCT,
@@ -11,10 +11,12 @@ from .scheduling import (
     Report,
     Starving,
     Sticky,
+    Uncontrolled,
     Uniform,
     portfolio,
 )
-from .scripted import Move, ScriptedModel, call, cut, delay, error, pause, say
+from .scheduling import Limits as RunLimits
+from .scripted import Move, Pause, ScriptedModel, call, cut, delay, error, pause, say
 from .simulation import FAULTS, Crashed, Sim
 from .store_contract import StoreContract
 
@@ -22,12 +24,15 @@ __all__ = [
     "FAULTS",
     "PCT",
     "BadFile",
+    "Coverage",
     "Crashed",
     "EngineMachine",
     "Exhaustive",
     "Move",
+    "Pause",
     "ReplayStringError",
     "Report",
+    "RunLimits",
     "ScheduleFailure",
     "ScriptedModel",
     "Sim",
@@ -37,6 +42,7 @@ __all__ = [
     "ThreadMachine",
     "TraceWriter",
     "TreeMachine",
+    "Uncontrolled",
     "Uniform",
     "call",
     "check",

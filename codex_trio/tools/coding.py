@@ -30,8 +30,8 @@ def coding_tools(
     from .apply_patch import ApplyPatch
     from .exec_command import ExecCommand
     from .permissions import Permissions
+    from .questions import request_user_input
     from .request_permissions import RequestPermissions
-    from .request_user_input import request_user_input
     from .update_plan import update_plan
     from .view_image import ViewImage
     from .write_stdin import WriteStdin

@@ -10,8 +10,7 @@ from codex_trio.protocol.answers import DynamicToolResult, QuestionAnswer, UserA
 from codex_trio.protocol.items import CallOutput, InputImage, InputText
 from codex_trio.stores import FileStore
 from codex_trio.testing import ScriptedModel, call, say
-from codex_trio.tools import coding_tools, dynamic_tool
-from codex_trio.tools.request_user_input import request_user_input
+from codex_trio.tools import coding_tools, dynamic_tool, request_user_input
 
 PLAN_MODE = CollaborationMode("plan", ModeSettings("scripted"))
 PNG = b"\x89PNG\r\n\x1a\n..."

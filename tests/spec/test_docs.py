@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from codex_trio import spec
-from codex_trio.spec import CHECKED_RULES, litmus, verify_trace
+from codex_trio.spec import litmus, verify_trace
 from codex_trio.spec.diagram import state_diagram
-from codex_trio.spec.rules import OTHER_RULES
+from codex_trio.spec.rules import CHECKED_RULES, OTHER_RULES
 
 DOCS = Path(__file__).parents[2] / "docs"
 SEMANTICS = (DOCS / "semantics.md").read_text(encoding="utf-8")

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from codex_trio.spec import CHECKED_RULES, Bound, Counterexample, search
+from codex_trio.spec import Bound, Counterexample, search
 from codex_trio.spec.model import step
 from codex_trio.spec.model.state import Action, Forbidden
+from codex_trio.spec.rules import CHECKED_RULES
 
 SEMANTICS = (Path(__file__).parents[2] / "docs/semantics.md").read_text(encoding="utf-8")
 

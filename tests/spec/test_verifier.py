@@ -5,7 +5,8 @@ import pytest
 
 from codex_trio import Text, events, inputs, ops
 from codex_trio.protocol import trace
-from codex_trio.spec import CHECKED_RULES, GUARANTEES, Verifier, Violation
+from codex_trio.spec import Verifier, Violation
+from codex_trio.spec.rules import CHECKED_RULES, GUARANTEES
 
 from .traces import fed, recorded
 from .workload import play

@@ -1,6 +1,6 @@
 """Litmus tests on the real engine: which of the allowed outcomes does it reach, and no other?"""
 
-from ...spec.litmus import Litmus, Outcome, allowed_outcomes, builtin, export, parse
+from ...spec.litmus import Litmus, Outcome, allowed_outcomes, builtin, export, outcome_of, parse
 from .searching import Findings, ForbiddenOutcome, search
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "allowed_outcomes",
     "builtin",
     "export",
+    "outcome_of",
     "parse",
     "search",
 ]
