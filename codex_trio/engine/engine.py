@@ -1,7 +1,7 @@
 """The engine: the threads that are loaded in this process, and what they share."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias, Unpack
 
@@ -32,7 +32,7 @@ from ..protocol.tagged import JsonObject
 from ..protocol.turns import SuspendOutcome
 from ..rollout import ThreadState, check_well_formed, records_for_fork
 from .adoption import Adoption
-from .handover import release_all
+from .handover import go_on, release_all
 from .hosting import open_host_nursery
 from .jobs import logger
 from .loading import fold
@@ -154,6 +154,24 @@ class Engine:
             return await _when_ready(session, Thread(session), patch)
         thread = await self._load(id, options, only_to_adopt=False)
         assert thread is not None
+        return thread
+
+    @trio.lowlevel.enable_ki_protection
+    async def continue_thread(
+        self, id: str, *, metadata: JsonObject | None = None, **options: Unpack[ThreadOptions]
+    ) -> Thread:
+        """The thread `id`, ready for input: resumed if there is one, and else started.
+
+        An unfinished turn is recovered, since new input would end it. Many callers may ask at once.
+        """
+        try:
+            thread = await self.resume_thread(id, **options)
+        except ThreadNotFound:
+            with suppress(ThreadExists):  # Another caller came first.
+                return await self.start_thread(id=id, metadata=metadata, **options)
+            thread = await self.resume_thread(id, **options)
+        with _closed_on_failure(thread):
+            await go_on(thread._session)
         return thread
 
     async def _load(self, id: str, options: ThreadOptions, *, only_to_adopt: bool) -> Thread | None:
@@ -309,14 +327,20 @@ def _last_used(state: ThreadState) -> int:
 async def _when_ready(
     session: Session, thread: Thread, patch: ThreadSettingsOverrides = NO_OVERRIDES
 ) -> Thread:
-    try:
+    with _closed_on_failure(thread):
         session.jobs.forbid_reentry()
         await session.ready.wait()
         await session.agents.restore(wake=False)
         if patch != NO_OVERRIDES and thread.settings.patched(patch) != thread.settings:
             await thread.perform(ops.ThreadSettings(patch))
         await session.journal.flush()
+    return thread
+
+
+@contextmanager
+def _closed_on_failure(thread: Thread) -> Iterator[None]:
+    try:
+        yield
     except BaseException:
         thread.close()
         raise
-    return thread

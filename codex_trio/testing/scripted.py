@@ -19,6 +19,7 @@ class Say:
     pieces: tuple[str, ...]
     phase: Phase | None = None
     finished: bool = True
+    pace: float = 0
 
 
 @frozen
@@ -53,9 +54,9 @@ Script: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
 
 # Each is typed as a `Move`, or else mypy takes a list of different ones for a `list[object]`.
-def say(*pieces: str, phase: Phase | None = None, finished: bool = True) -> Move:
-    """A message, streamed in `pieces`. If not `finished`, the next `say` continues it."""
-    return Say(pieces, phase, finished)
+def say(*pieces: str, phase: Phase | None = None, finished: bool = True, pace: float = 0) -> Move:
+    """A message, in `pieces` that take `pace` seconds each. If not `finished`, a `say` goes on."""
+    return Say(pieces, phase, finished, pace)
 
 
 def call(name: str, /, **arguments: object) -> Move:
@@ -116,6 +117,8 @@ class ScriptedModel:
                 case Say():
                     message_id = message_id if said else f"msg_{number}_{index}"
                     for piece in move.pieces:
+                        if move.pace:
+                            await trio.sleep(move.pace)
                         output.delta(message_id, piece)
                     said += move.pieces
                     if move.finished:

@@ -250,6 +250,25 @@ async def test_a_recovered_turn_has_its_own_settings_schema_and_lineage(workers)
     assert thread.settings.personality == "terse"
 
 
+async def test_callers_that_continue_a_thread_at_once_recover_its_turn_once(workers):
+    async def steer(engine, thread_id, text):
+        thread = await engine.continue_thread(thread_id, metadata={"new": True})
+        handles.append(thread)
+        await thread.start_or_steer(text)
+
+    async with workers.first(pause()):
+        pass
+    handles, model = [], ScriptedModel(lambda request: pause())
+    async with open_engine(model=model, store=workers.store) as engine:
+        async with trio.open_nursery() as nursery:
+            for thread_id in ("t", "t", "u", "u", "u"):
+                nursery.start_soon(steer, engine, thread_id, "More")
+        by_id = {thread.id: thread for thread in handles}
+        assert [turn.id for turn in by_id["t"].turns] == [workers.turn_id]
+        assert [turn.status for turn in by_id["u"].turns] == ["in_progress"]
+        assert (by_id["t"].metadata, by_id["u"].metadata) == ({}, {"new": True})
+
+
 async def test_max_steps_counts_the_steps_of_earlier_workers(workers):
     """G7."""
     prompt = turn_request("Go", max_steps=3)

@@ -166,3 +166,10 @@ async def test_leaving_a_turn_stream_early_interrupts_the_turn():
         async with thread.stream("Tell a story") as stream:
             await expect(stream, DELTA)
         assert [turn.status for turn in thread.turns] == ["interrupted"]
+
+
+async def test_paced_text_reaches_a_reader_as_it_is_said(autojump_clock):
+    async with open_thread(model=ScriptedModel([say("a", "b", pace=2)])) as thread:
+        async with thread.stream("Hi") as stream:
+            times = [trio.current_time() async for e in stream if isinstance(e.msg, DELTA)]
+        assert times == [2, 4]

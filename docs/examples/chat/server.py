@@ -31,7 +31,6 @@ from codex_trio import (
     NotSubmitted,
     RequestClosed,
     Thread,
-    ThreadExists,
     ThreadOptions,
     events,
     from_json,
@@ -125,13 +124,7 @@ def with_thread(app: ASGIApp, engine: Engine, options: ThreadOptions) -> ASGIApp
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         chat_id = str(scope["path_params"]["chat_id"])
-        try:
-            thread = await engine.start_thread(id=chat_id, **options)
-        except ThreadExists:
-            thread = await engine.resume_thread(chat_id, **options)
-        async with thread:
-            if thread.unfinished_turn:  # New input would end it, so it goes on first.
-                await thread.recover()
+        async with await engine.continue_thread(chat_id, **options) as thread:
             await app({**scope, "thread": thread}, receive, send)
 
     return wrapped

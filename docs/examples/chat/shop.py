@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from codex_trio import ToolContext, items, tool
 from codex_trio.ports import ModelRequest
-from codex_trio.testing import ScriptedModel, call, delay, say
+from codex_trio.testing import ScriptedModel, call, say
 
 INSTRUCTIONS = "You help the customers of a tea shop. Be brief, and write plain text."
 
@@ -28,20 +27,17 @@ def refund(ledger: ToolContext[Path], order_id: str, cents: int) -> str:
 
 
 def scripted_model() -> ScriptedModel:
-    def slowly(text: str) -> Iterator[Any]:
-        for word in re.findall(r"\S+\s*", text):
-            yield delay(0.06)
-            yield say(word, finished=False)
-        yield say()
+    def slowly(text: str) -> Any:
+        return say(*re.findall(r"\S+\s*", text), pace=0.06)
 
     def reply(request: ModelRequest) -> list[Any]:
         match request.input[-1]:
             case items.FunctionCallOutput(output=output):
-                return [*slowly(f"The till says: {output}")]
+                return [slowly(f"The till says: {output}")]
             case items.Message(text=text) if order := re.search(r"(?i)refund\D{,20}(\d+)", text):
-                return [*slowly("I can do that."), call("refund", order_id=order[1], cents=1250)]
+                return [slowly("I can do that."), call("refund", order_id=order[1], cents=1250)]
             case items.Message(text=text) if "brew" in text.lower():
-                return [*slowly(BREWING)]
-        return [*slowly("I am only a script. Ask me how to brew tea, or to refund order 42.")]
+                return [slowly(BREWING)]
+        return [slowly("I am only a script. Ask me how to brew tea, or to refund order 42.")]
 
     return ScriptedModel(reply)
