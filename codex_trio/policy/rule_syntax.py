@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -9,6 +10,12 @@ from typing import Any, get_args
 from ..protocol.errors import ConfigError
 from .rules import Rule, RuleDecision
 
+#: Of a whole file, with each name written out wherever it is used.
+MAX_EXPANDED_LENGTH = 4 * 2**20
+MAX_EXAMPLES = 200
+MAX_EXAMPLE_LENGTH = 10_000
+
+_COMMENT_OR_STRING = re.compile(r"""#.*|(?<!\w)(\w*+)("{3}|'{3}|"|')(?s:\\.|(?!\2).)*+\2?""")
 _PARAMETERS = ("pattern", "decision", "match", "not_match", "justification")
 
 
@@ -16,15 +23,21 @@ def parse_rules(text: str, file: str) -> list[Rule]:
     """Every rule in `text`, or a `ConfigError` that names `file` and the line."""
     rules: list[Rule] = []
     names: dict[str, object] = {}
+    lengths: dict[str, int] = {}
+    room = MAX_EXPANDED_LENGTH
+    if text.count("{") > 1000:
+        _refuse_format_strings(text, file)
     line = text.partition("\0")[0].count("\n") + 1
     try:
         for statement in ast.parse(text).body:
             line = statement.lineno
+            if (room := room - (length := _expanded_length(statement, lengths))) < 0:
+                raise ValueError(f"its names stand for over {MAX_EXPANDED_LENGTH:,} characters")
             match statement:
                 case ast.Expr(ast.Call(ast.Name("prefix_rule")) as call):
                     rules.append(_rule(_arguments(call, names)))
                 case ast.Assign([ast.Name(name)], value):
-                    names[name] = _value(value, names)
+                    names[name], lengths[name] = _value(value, names), length
                 case ast.Expr(ast.Constant(str())):
                     pass
                 case _:
@@ -41,6 +54,27 @@ def parse_rules(text: str, file: str) -> list[Rule]:
 def allow_rule_text(prefix: Sequence[str]) -> str:
     """The line that Codex writes for an amendment."""
     return f'prefix_rule(pattern={json.dumps(list(prefix), ensure_ascii=False)}, decision="allow")'
+
+
+def _refuse_format_strings(text: str, file: str) -> None:
+    """None is allowed, but `ast` would first take time by the square of its fields."""
+    for found in _COMMENT_OR_STRING.finditer(text):
+        if {"f", "t"} & set((found[1] or "").lower()):
+            line = text.count("\n", 0, found.start()) + 1
+            raise ConfigError(f"{file}, line {line}: a string cannot have fields")
+
+
+def _expanded_length(statement: ast.stmt, lengths: dict[str, int]) -> int:
+    length = 0
+    for node in ast.walk(statement):
+        match node:
+            case ast.Name(name, ast.Load()):
+                length += lengths.get(name, 0)
+            case ast.Constant(str(text)):
+                length += len(text) + 2
+            case ast.List():
+                length += 2
+    return length
 
 
 def _arguments(call: ast.Call, names: dict[str, object]) -> dict[str, Any]:
@@ -82,6 +116,9 @@ def _rule(given: dict[str, Any]) -> Rule:
     for name, should_match in [("match", True), ("not_match", False)]:
         if not isinstance(examples := given.get(name, []), list):
             raise ValueError(f"{name} must be a list of commands")
+        if len(examples) > MAX_EXAMPLES or any(len(e) > MAX_EXAMPLE_LENGTH for e in examples):
+            limits = f"{MAX_EXAMPLES} examples of {MAX_EXAMPLE_LENGTH:,} characters"
+            raise ValueError(f"{name} may have at most {limits}")
         for example in examples:
             argv = _words(shlex.split(example) if isinstance(example, str) else example, name)
             if rule.matches(argv) != should_match:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from attrs import frozen
 
+from .shell_parser import ShellParser, TooIntricate
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -23,8 +25,6 @@ WRAPPERS = (
 _WRAPPER_WORDS = 16
 #: Nested commands are read until their words add up to this many times the script.
 _NESTING = 8
-#: A fraction of a second.
-_HEREDOC_WORK = 50_000_000
 _UNCHECKED = "It is too intricate to be checked."
 
 # The grammar takes globs, `~`, braces and backslashes for plain words, and skips characters that
@@ -32,6 +32,7 @@ _UNCHECKED = "It is too intricate to be checked."
 _LITERAL_WORD = r"""(?!=)(?:[\w@%+=:,./-]|'[^']*+'|"[^"$`\\]*+")++"""
 _LITERAL_COMMAND = re.compile(rf"(?![\w+]*=){_LITERAL_WORD}(?:[ \t]++{_LITERAL_WORD})*+")
 _OPERATOR = re.compile(rb"[ \t]*+(?:&&|\|\|?|;|\n)[ \t\n]*+")
+_RUNS_A_STRING = re.compile(r"-(?=\w*c)\w++")
 _PLAIN_NODES = ("program", "list", "pipeline", "&&", "||", "|", ";")
 
 
@@ -52,38 +53,33 @@ def program_name(argv: Argv) -> str:
 def read_script(text: str) -> Script:
     """The first call imports the parser, and a long script takes a while: call it off the loop."""
     found: list[Argv] = []
+    parser = ShellParser()
+    try:
+        for argv in _nested_commands(text, parser):
+            found.append(argv)  # Those before a refusal still count.
+        plain = _plain_commands(text, parser)
+    except TooIntricate:
+        return Script((), tuple(found), _UNCHECKED)
+    danger = "It removes files by force." if any(map(_removes_by_force, found)) else None
+    return Script(plain, tuple(found), danger)
+
+
+def _nested_commands(text: str, parser: ShellParser) -> Iterator[Argv]:
     waiting, budget = [text], _NESTING * max(len(text), 100)
     while waiting:
         script = waiting.pop().replace("\\\n", "")
-        if _heredoc_work(script) > _HEREDOC_WORK:
-            return Script((), tuple(found), _UNCHECKED)
-        for argv in _commands_anywhere(script):
+        for argv in _commands_anywhere(parser.parse(script.encode(errors="replace"))):
             if (budget := budget - sum(map(len, argv))) < 0:
-                return Script((), tuple(found), _UNCHECKED)
+                raise TooIntricate
             starts = _WRAPPER_WORDS if program_name(argv) in WRAPPERS else 1
             for start in range(min(starts, len(argv))):
-                found.append(argv[start:])
+                yield argv[start:]
                 waiting += _inner_scripts(argv[start:])
-    danger = "It removes files by force." if any(map(_removes_by_force, found)) else None
-    return Script(_plain_commands(text), tuple(found), danger)
 
 
-def _heredoc_work(text: str) -> int:
-    """The parser scans a line again for each here-document, and each expansion in one."""
-    lines = text.split("\n") if "<<" in text else []
-    return sum(len(line) * sum(map(line.count, ("<<", "$", "`"))) for line in lines)
-
-
-def _parse(source: bytes) -> "Node":
-    import tree_sitter_bash
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_bash.language())).parse(source).root_node
-
-
-def _plain_commands(text: str) -> tuple[Argv, ...]:
+def _plain_commands(text: str, parser: ShellParser) -> tuple[Argv, ...]:
     source = text.strip(" \t\n").removesuffix(";").rstrip(" \t").encode(errors="replace")
-    root = _parse(source)
+    root = parser.parse(source)
     commands: list[Argv] = []
     waiting, end = [root], 0
     while waiting:
@@ -100,8 +96,8 @@ def _plain_commands(text: str) -> tuple[Argv, ...]:
     return () if root.has_error or end < len(source) else tuple(commands)
 
 
-def _commands_anywhere(text: str) -> Iterator[Argv]:
-    waiting = [_parse(text.encode(errors="replace"))]
+def _commands_anywhere(root: "Node") -> Iterator[Argv]:
+    waiting = [root]
     while waiting:
         node = waiting.pop()
         waiting += node.children
@@ -147,7 +143,7 @@ def _inner_scripts(argv: Argv) -> list[str]:
     operands = [word for word in argv[1:] if not word.startswith("-")]
     if name == "eval":
         return [" ".join(argv[1:])]
-    if name == "trap" or (name in SHELLS and any(re.fullmatch(r"-\w*c\w*", w) for w in argv)):
+    if name == "trap" or (name in SHELLS and any(map(_RUNS_A_STRING.fullmatch, argv))):
         return operands
     return []
 
