@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from .. import CollaborationMode, Granular, inputs
+from ..protocol.nesting import check_depth
 from ..protocol.settings import PolicyName, ReasoningSummary
 from .wire import INVALID_PARAMS, Json, RpcError
 
@@ -36,8 +37,9 @@ def read_params(given: object, cls: type[T]) -> T:
             if given[name] is not None:
                 raise RpcError(INVALID_PARAMS, f"codex-trio does not support `{name}`")
     try:
+        check_depth(given)
         return msgspec.convert({} if given is None else given, cls)
-    except msgspec.ValidationError as error:
+    except ValueError as error:
         raise RpcError(INVALID_PARAMS, f"invalid params: {error}") from None
 
 

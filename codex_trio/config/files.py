@@ -1,12 +1,12 @@
 """Reading the user's and the project's files. Everything here blocks on the disk."""
 
 import io
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..protocol.errors import ConfigError
+from ..protocol.toml import read_toml
 from ..tools.files import read_file, resolved
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -39,7 +39,7 @@ def read_text(path: Path, project: Path | None = None) -> str | None:
         raise ConfigError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def read_data(path: Path, parse: Callable[[str], Any] = tomllib.loads) -> dict[str, Any] | None:
+def read_data(path: Path, parse: Callable[[str], Any] = read_toml) -> dict[str, Any] | None:
     if (text := read_text(path)) is None:
         return None
     try:

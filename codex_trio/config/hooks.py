@@ -103,7 +103,7 @@ def hooks_of(keys: Table, stack: Stack, sources: Sources) -> list[Hook]:
     if not (_are_on(keys) or _are_on(users)):
         return []
     keys.accept("hooks")
-    files = [own for at in stack.folders for own in stack.read(at / "hooks.json", json.loads)]
+    files = [own for at in stack.folders for own in stack.read(at / "hooks.json", _read_json)]
     only_managed = Table.of(*stack.required).get("allow_managed_hooks_only", bool, False)
     for file in files:
         for event in sorted(file.data.keys() & EVENTS):
@@ -118,6 +118,15 @@ def hooks_of(keys: Table, stack: Stack, sources: Sources) -> list[Hook]:
             if _may_run(declared, None if is_managed else states, stack, sources):
                 hooks.append(declared.hook())
     return hooks
+
+
+def _read_json(text: str) -> object:
+    data = json.loads(text)  # Its errors name the line, but it lets half a character through.
+    try:
+        msgspec.json.encode(data)
+    except UnicodeEncodeError:
+        raise ValueError("has an escape for half of a surrogate pair") from None
+    return data
 
 
 def _are_on(keys: Table) -> bool:

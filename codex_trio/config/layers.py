@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 from attrs import evolve, frozen
 
 from ..protocol.errors import ConfigError
+from ..protocol.text import valid_unicode
+from ..protocol.toml import read_toml
 from ..tools.files import resolved
 from .files import read_data
 from .projects import Projects, Trust
@@ -74,7 +75,7 @@ class Stack:
         self.projects = _projects(Table.of(*base, *top))
         self.layers = [*base, *self._project(sources), *top]
 
-    def read(self, path: Path, parse: Callable[[str], Any] = tomllib.loads) -> list[Layer]:
+    def read(self, path: Path, parse: Callable[[str], Any] = read_toml) -> list[Layer]:
         """One layer, or none if the file is missing (MISC-8)."""
         if (data := read_data(path, parse)) is None:
             return []
@@ -155,9 +156,11 @@ def _override(text: str, cwd: Path) -> Layer:
     path = _key_path(key)
     if not (equals and all(path)):
         raise ConfigError(f"the override {key!r} is not of the form key=value")
+    if valid_unicode(text) != text:
+        raise ConfigError(f"the override {key!r} is not UTF-8")
     try:
-        (data,) = tomllib.loads(f"value = {value}").values()
-    except (ValueError, RecursionError):
+        (data,) = read_toml(f"value = {value}").values()
+    except ValueError:
         data = value.strip("\"'")
     for name in reversed(path):
         data = {name: data}

@@ -120,7 +120,8 @@ def _summary(path: Path, project: Path | None) -> tuple[str, str]:
     description = _short(str(description), MAX_DESCRIPTION_LENGTH)
     extra = path.parent / "agents/openai.yaml"
     policy = _yaml_table(extra, read_text(extra, project) or "").get("policy")
-    if isinstance(policy, dict) and str(policy.get("allow_implicit_invocation")).lower() == "false":
+    is_implicit = policy.get("allow_implicit_invocation") if isinstance(policy, dict) else None
+    if isinstance(is_implicit, str) and is_implicit.lower() == "false":
         description = "Use this one only if the user names it."
     return _short(name, MAX_NAME_LENGTH), description
 
@@ -135,7 +136,7 @@ def _yaml_table(path: Path, text: str) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}: line {line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid YAML: {_short(str(error), 100)}") from None
     return data if isinstance(data, dict) else {}
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from .nesting import MAX_DEPTH, check_depth
 from .tagged import Json, JsonObject
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ class Shape(Generic[T]):
     def parse(self, text: str) -> T:
         """Raises `ValueError`, whose message tells the model what to correct."""
         try:
+            if text.count("[") + text.count("{") > MAX_DEPTH:
+                check_depth(msgspec.json.decode(text))
             parsed = self._compiled.decoder.decode(text)
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from None

@@ -1,7 +1,6 @@
 """Litmus files. See docs/semantics.md."""
 
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
@@ -10,6 +9,7 @@ from attrs import frozen
 
 from ...protocol import answers, inputs, ops, review
 from ...protocol.settings import CollaborationMode, ModeSettings, ThreadSettingsOverrides
+from ...protocol.toml import read_toml
 from ..errors import BadFile
 from ..moves import TOOLS
 
@@ -108,10 +108,10 @@ def parse(source: bytes, name: str) -> Litmus:
         raise BadFile(1, f"a litmus file may have at most {MAX_BYTES} bytes")
     try:
         text = source.decode("utf-8-sig")
-        table = tomllib.loads(text)
+        table = read_toml(text)
     except UnicodeDecodeError as error:
         raise BadFile(error.object.count(b"\n", 0, error.start) + 1, "it is not UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
         raise BadFile(int(line[1]) if line else len(text.splitlines()), str(error)) from None
     return _Reader(text).litmus(name, table)
@@ -128,7 +128,7 @@ class _Reader:
         for key in table:
             if key not in ("version", "about", "setup", "script", "clients"):
                 raise self._bad_key(key, f"unknown key {key!r}")
-        if not isinstance(about, str) or not about.isprintable():
+        if not isinstance(about, str) or re.search("[\0-\x1f\x7f-\x9f\u2028\u2029]", about):
             raise self._bad_key("about", "about must be one line of text")
         if not isinstance(clients, dict) or not clients:
             raise self._bad_key("clients", "expected a [clients] table with at least one client")
