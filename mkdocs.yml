@@ -28,6 +28,7 @@ nav:
       - litmus.md
       - traces.md
       - rollout-format.md
+      - limits.md
       - architecture.md
       - evidence.md
       - performance.md
