@@ -161,6 +161,7 @@ VERDICT = {
 
 @share(60)
 @given(st.lists(bent(VERDICT), min_size=6, max_size=6))
+@example([json.dumps(VERDICT["hookSpecificOutput"])])
 def test_no_one_mistake_in_a_hooks_two_vetoes_lets_the_call_run(answers):
     async def run(folder):
         hooks = CommandHooks([Hook("PreToolUse", "cat answer")])

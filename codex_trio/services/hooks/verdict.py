@@ -54,6 +54,11 @@ class _Answer(Struct, rename="camel"):
     decision: Literal["approve", "block"] | None = None
     reason: str | None = None
     hook_specific_output: _Specific | None = None
+    permission_decision: Any = None
+
+    def __post_init__(self) -> None:
+        if self.permission_decision is not None:  # To ignore it could be to ignore a veto.
+            raise ValueError("permissionDecision belongs inside hookSpecificOutput")
 
 
 def without_an_answer(hook: Hook, problem: str) -> Verdict:
