@@ -21,15 +21,13 @@ KEY = "sk-not-for-logs"
 
 
 class Peer:
-    def __init__(self, connection):
-        self.connection = connection
+    def __init__(self, connection, message_type):
+        self.connection, self._message_type = connection, message_type
 
     async def read(self):
-        from openai.types.realtime import RealtimeClientEventParam
-
         text = await self.connection.recv()
         assert isinstance(text, str)
-        assert_conforms(message := json.loads(text), RealtimeClientEventParam)
+        assert_conforms(message := json.loads(text), self._message_type)
         return message
 
     async def read_item(self):
@@ -49,10 +47,13 @@ class Peer:
 @asynccontextmanager
 async def far_end(**options):
     """Yields the base URL, and a channel with a `Peer` for each connection."""
+    # Slow: on a busy machine it would use up the deadline of a client that had connected.
+    from openai.types.realtime import RealtimeClientEventParam
+
     arrive, peers = trio.open_memory_channel(10)
 
     async def hold(connection):
-        arrive.send_nowait(Peer(connection))
+        arrive.send_nowait(Peer(connection, RealtimeClientEventParam))
         await connection.wait_closed()
 
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
