@@ -97,6 +97,7 @@ class Litmus:
 
 
 def builtin() -> dict[str, Litmus]:
+    """The tests that ship, by name."""
     files = sorted((resources.files(__package__) / "races").iterdir(), key=lambda file: file.name)
     tests = [parse(file.read_bytes(), file.name.removesuffix(".toml")) for file in files]
     return {test.name: test for test in tests}
