@@ -5,7 +5,7 @@ CODEX_SDK := openai-codex==0.154.0
 RESULTS := .cache/bench
 TEST_OPTIONS ?= --quiet --numprocesses=3
 
-.PHONY: bench crash demo live mutants package pythons test lint
+.PHONY: bench crash demo docs live mutants package pythons test lint
 
 demo: .venv/installed
 	$(BIN)/codex-trio demo
@@ -48,7 +48,10 @@ python/%: $(BIN)/uv
 soak: .venv/installed
 	$(BIN)/python -m tests.soak
 
-lint: .venv/installed
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

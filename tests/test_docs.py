@@ -1,37 +1,15 @@
-"""The manual's programs run, its links lead somewhere, and each of its rules has a check."""
+"""The manual's links lead somewhere, and each of its rules has a check."""
 
 import ast
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from codex_trio.spec.rules import CHECKED_RULES
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from .manual.blocks import PAGES, ROOT
+
 RULE_ID = r"\b(?:G\d+|(?:[A-Z]{4,8})-\d+)\b"
-
-
-def programs():
-    for page in PAGES:
-        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        for number, block in enumerate(blocks, 1):
-            yield pytest.param(block, id=f"{page.name}-{number}")
-
-
-@pytest.mark.parametrize("program", list(programs()))
-def test_program_runs(program, tmp_path):
-    (script := tmp_path / "test_example.py").write_text(program)
-    is_a_test = re.search(r"^(async )?def test_|\.TestCase$|^class Test", program, re.MULTILINE)
-    runner = ["-m", "pytest", "-q", "--schedules=30"] if is_a_test else []
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENAI_")}
-    command = [sys.executable, "-W", "error", *runner, script]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
