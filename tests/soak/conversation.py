@@ -58,6 +58,8 @@ LEAVING = {"suspend": 6, "shutdown": 2, "drop": 2, "fork": 1}
 
 class Conversation:
     weights = STAYING | LEAVING
+    pace = 1
+    client_ids = 0.5
 
     def __init__(self, soak, id, file=None, **options):
         self.soak, self.report, self.id = soak, soak.report, id
@@ -89,7 +91,7 @@ class Conversation:
 
     async def talk(self, until):
         """Bursts of Ops, spaced out so that all threads together keep to the rate."""
-        gap = self.soak.threads / self.soak.rate
+        gap = self.soak.gap / self.pace
         wake_at = trio.current_time() + self.random.uniform(0, 8 * gap)
         async with trio.open_nursery() as self.readers:
             self.readers.start_soon(self.read, self.thread)
@@ -191,8 +193,8 @@ class Conversation:
 
     async def prompt(self, thread):
         text = self.text()
-        routed = await thread.start_or_steer(text, client_id=self.random.choice([None, text]))
-        return isinstance(routed, Started)
+        client_id = text if self.random.random() < self.client_ids else None
+        return isinstance(await thread.start_or_steer(text, client_id=client_id), Started)
 
     async def run(self, thread):
         """Its caller often gives up."""

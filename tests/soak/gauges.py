@@ -18,7 +18,7 @@ SLACK = {
     "OS threads": 0,
     "processes": 8,
     "descriptors": 8 * 2 + 20,
-    "Python blocks": 20_000,
+    "Python blocks": 10_000,
     "resident MiB": 48,
 }
 #: With the engine closed, these are exactly what they were before it opened.

@@ -6,6 +6,7 @@ few residents stay open throughout, and are only stopped and rolled back for eac
 """
 
 import logging
+import math
 import os
 import shutil
 import tempfile
@@ -16,11 +17,12 @@ from unittest.mock import patch
 
 import trio
 
-from codex_trio import Extension, Limits, RollbackFailed, StoreError, open_engine, ops
+from codex_trio import Extension, Limits, RollbackFailed, StoreError, events, open_engine, ops
 from codex_trio.providers import Responses
 from codex_trio.services.mcp import Mcp
 from codex_trio.stores import FileStore
 from codex_trio.tools import agent_tools, coding_tools
+from codex_trio.tools.terminals import OpenTerminals
 
 from ..mcp.support import plain
 from . import faults, gauges, model
@@ -35,17 +37,24 @@ LIMITS = Limits(grace_period=faults.GRACE_PERIOD, reader_lag_bytes=64 * 1024)
 
 class Resident(Conversation, Extension):
     weights = STAYING
+    pace = 5
+    client_ids = 0  # A thread must remember each for good.
 
     async def start(self):
-        self.options["extensions"] = [self]
+        self.options["extensions"], self.ended = [self], []
         await super().start()
 
     async def on_thread_start(self, thread):
         if thread.parent is None:
             self.children = thread.children
+            thread.watch(self.note_terminal)
             for tool in self.soak.tools:  # Else their tasks would appear at some first use.
                 for service in tool.spec.services:
                     await thread.service(service)
+
+    def note_terminal(self, event):
+        if isinstance(event.msg, events.ExecCommandEnd) and event.msg.process_id:
+            self.ended.append(int(event.msg.process_id))
 
     async def rest(self):
         thread = self.thread
@@ -59,11 +68,15 @@ class Resident(Conversation, Extension):
                         await self.children.close(agent.path)
                     await thread.rollback(len(thread.turns) + 1)
             await thread.perform(ops.CleanBackgroundTerminals())
+        while self.ended:  # A thread keeps up to 64 until its model reads them.
+            thread.running_service(OpenTerminals).forget(self.ended.pop())
 
 
 class Soak:
     def __init__(self, *, seed, threads, rate, rounds, seconds):
-        self.seed, self.threads, self.rate = seed, threads, rate
+        self.seed, self.threads = seed, threads
+        self.residents = math.ceil(threads / ONE_RESIDENT_IN)
+        self.gap = (threads + self.residents * (Resident.pace - 1)) / rate
         self.rounds, self.seconds = rounds, seconds
         self.tools = [*faults.TOOLS, *coding_tools(), *agent_tools()]
         self.report = Report()
@@ -116,7 +129,7 @@ class Soak:
     async def all_rounds(self):
         with ExitStack() as files:
             residents = []
-            for seat in range(0, self.threads, ONE_RESIDENT_IN):
+            for seat in range(self.residents):
                 file = files.enter_context(tempfile.TemporaryFile(dir=self.folder))
                 residents.append(Resident(self, f"resident-{seat}", file))
                 await residents[-1].start()
