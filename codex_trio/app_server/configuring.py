@@ -9,9 +9,8 @@ from weakref import WeakValueDictionary
 import msgspec
 from attrs import frozen
 
-from .. import Config, InvalidRequest, ThreadOptions, load_config
+from .. import Config, InvalidRequest, StoredThread, ThreadOptions, load_config
 from ..config import STORED_OPTIONS
-from ..config.claiming import Glimpse
 from ..ports import Model, Service, Tool
 from ..services.hooks import CommandHooks
 from ..services.mcp import Mcp
@@ -44,7 +43,7 @@ class Setup:
     metadata: Json
 
 
-def set_up(given: params.Opening, stored: Glimpse | None, flags: Sequence[str]) -> Setup:
+def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[str]) -> Setup:
     """Params beat what a thread has stored, which beats flags and files. This reads the disk."""
     before = kept_with(stored.metadata) if stored else Kept()
     own = without_none(**{name: getattr(given, name, None) for name in Kept.__struct_fields__})
@@ -92,7 +91,7 @@ class Models:
         return self._in_use.setdefault(repr((type(model), arguments)), model)
 
 
-def _mode_to_keep(stored: Glimpse | None) -> str | None:
+def _mode_to_keep(stored: StoredThread | None) -> str | None:
     return stored.settings.sandbox_policy.mode if stored else None
 
 

@@ -78,7 +78,7 @@ async def _clean_terminals(thread: Thread, given: params.OfThread) -> Json:
 
 async def _roll_back(threads: Threads, given: params.Rollback) -> Json:
     thread = threads.relay(given.thread_id).thread
-    calls = await threads.calls_of(thread.id, thread.settings, thread.metadata)
+    calls = await threads.calls_of(thread)
     await thread.rollback(given.num_turns)
     return {"thread": threads.show(thread, calls)}
 

@@ -17,7 +17,6 @@ from functools import partial
 import trio
 
 from .. import CodexError, Fatal, StoreError, ThreadLocked, ThreadNotFound, load_config, open_engine
-from ..config.claiming import EarlyClaims
 from ..ports import ThreadStore
 from ..stores import MemoryStore
 from . import params
@@ -89,9 +88,8 @@ async def serve(
 
 @asynccontextmanager
 async def _open_home(store: ThreadStore) -> AsyncIterator[Home]:
-    claims = EarlyClaims(store)
-    async with open_engine(store=claims.as_store, idle_timeout=IDLE_SECONDS) as engine:
-        yield Home(engine, store, claims)
+    async with open_engine(store=store, idle_timeout=IDLE_SECONDS) as engine:
+        yield Home(engine, store)
 
 
 class _Connection:

@@ -13,13 +13,12 @@ from .. import (
     Engine,
     InvalidRequest,
     RolloutDamaged,
-    Settings,
     StoredThread,
     Thread,
     ThreadNotFound,
+    ThreadOptions,
     UnsupportedFormat,
 )
-from ..config.claiming import EarlyClaims, Glimpse
 from ..ports import ThreadStore
 from ..tools.user_shell import user_commands
 from . import params, settings, shown
@@ -37,7 +36,6 @@ class Home(NamedTuple):
 
     engine: Engine
     store: ThreadStore
-    claims: EarlyClaims
 
 
 @frozen(kw_only=True)
@@ -70,10 +68,14 @@ class Threads:
 
     async def resume(self, given: params.ThreadReopen) -> Json:
         home = self._home_of(id := given.thread_id)
-        async with home.claims.hold(home.engine, id) as stored:
-            setup = await self._set_up(given, stored)
-            calls = None if given.exclude_turns else await self.calls_of(id, *stored)
-            thread = await home.engine.resume_thread(id, **setup.options)
+        prepared: list[tuple[Setup, StoredCalls | None]] = []
+
+        async def options_for(stored: StoredThread) -> ThreadOptions:
+            prepared.append(await self._prepare(given, stored))
+            return prepared[0][0].options
+
+        thread = await home.engine.resume_thread(id, options_for=options_for)
+        [(setup, calls)] = prepared
         if home is not self._home_of(id):  # An ephemeral one, which was unloaded meanwhile.
             thread.close()
             raise ThreadNotFound(id)
@@ -88,9 +90,7 @@ class Threads:
         home = self._home_of(id := given.thread_id)
         if bool(given.ephemeral) != (home is self.ephemeral):
             raise InvalidRequest("a fork is `ephemeral` if its source is, and only then")
-        source = await home.engine.read_thread(id)
-        setup = await self._set_up(given, stored := Glimpse(source.settings, source.metadata))
-        calls = None if given.exclude_turns else await self.calls_of(id, *stored)
+        setup, calls = await self._prepare(given, await home.engine.read_thread(id))
         thread = await home.engine.fork_thread(id, metadata=setup.metadata, **setup.options)
         return self._open(thread, setup, home, calls, is_new=True)
 
@@ -106,7 +106,7 @@ class Threads:
         thread = await self._find(given.thread_id)
         if not given.include_turns:
             return {"thread": self.show(thread, None)}
-        calls = await self.calls_of(thread.id, thread.settings, thread.metadata)
+        calls = await self.calls_of(thread)
         return {"thread": self.show(thread, calls)}
 
     async def list(self, given: params.ThreadList) -> Json:
@@ -131,13 +131,13 @@ class Threads:
                 break
         return {"data": found, "nextCursor": None if given.archived else cursor}
 
-    async def calls_of(self, id: str, settings: Settings, metadata: object) -> StoredCalls:
+    async def calls_of(self, thread: Thread | StoredThread) -> StoredCalls:
         """What it takes to show a thread's turns."""
-        kept = kept_with(metadata)
+        id, kept = thread.id, kept_with(thread.metadata)
         is_paginated = kept.history_mode == "paginated"
         ran = user_commands(await self._home_of(id).store.read(id)) if is_paginated else {}
         tools = {tool.name for tool in kept.dynamic_tools or ()}
-        return StoredCalls(settings.cwd, tools, is_paginated, ran)
+        return StoredCalls(thread.settings.cwd, tools, is_paginated, ran)
 
     def show(self, thread: Thread | StoredThread, calls: StoredCalls | None) -> Json:
         kept, relay = kept_with(thread.metadata), self.loaded.get(thread.id)
@@ -158,7 +158,13 @@ class Threads:
         relay = self.loaded.get(id)
         return relay.thread if relay else await self._home_of(id).engine.read_thread(id)
 
-    async def _set_up(self, given: params.Opening, stored: Glimpse | None) -> Setup:
+    async def _prepare(
+        self, given: params.ThreadReopen, stored: StoredThread
+    ) -> tuple[Setup, StoredCalls | None]:
+        setup = await self._set_up(given, stored)
+        return setup, None if given.exclude_turns else await self.calls_of(stored)
+
+    async def _set_up(self, given: params.Opening, stored: StoredThread | None) -> Setup:
         setup = await trio.to_thread.run_sync(set_up, given, stored, self.flags)
         setup.options["model"] = self._models.shared(setup.options["model"])
         return setup

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import click
 import trio
@@ -12,6 +12,7 @@ from .. import (
     Config,
     Engine,
     Settings,
+    StoredThread,
     Thread,
     ThreadInfo,
     ThreadNotFound,
@@ -19,7 +20,6 @@ from .. import (
     open_engine,
     turns,
 )
-from ..config.claiming import EarlyClaims
 from ..stores import FileStore
 from .choices import Choices
 from .display import Page
@@ -71,26 +71,32 @@ class Conversation:
 
 @asynccontextmanager
 async def open_conversation(choices: Choices) -> AsyncIterator[Conversation]:
-    claims = EarlyClaims(store := store_at(choices.store))
+    store = store_at(choices.store)
+    config: Config
+    defaults: ThreadOptions = {}  # These yield to what a resumed thread has stored.
 
-    async def defaults(_: ThreadInfo) -> ThreadOptions:
-        """As defaults, the options yield to what a resumed thread has stored."""
-        return config.options | {"trace": trace}
+    async def load(stored: Settings | None) -> None:
+        nonlocal config, defaults
+        config = await trio.to_thread.run_sync(choices.load, stored)
+        defaults = config.options | {"trace": outlasting.enter_context(open_trace(choices.trace))}
+
+    async def options_for(stored: StoredThread) -> ThreadOptions:
+        """The thread's folder decides which project's configuration applies."""
+        await _check_folder(choices, stored.settings)
+        await load(stored.settings)
+        return choices.over_stored(config)
+
+    async def configure(_: ThreadInfo) -> ThreadOptions:
+        return defaults
 
     with ExitStack() as outlasting:
-        async with open_engine(store=claims.as_store, configure=defaults) as engine:
-            async with AsyncExitStack() as opening:
-                id, stored = await _chosen_id(engine, store, choices), None
-                if id is not None:  # Its folder decides which project's configuration applies.
-                    with _explaining_absence(id, store):
-                        stored, _ = await opening.enter_async_context(claims.hold(engine, id))
-                    await _check_folder(choices, stored)
-                config = await trio.to_thread.run_sync(choices.load, stored)
-                trace = outlasting.enter_context(open_trace(choices.trace))
-                if id is None:
-                    thread = await engine.start_thread()
-                else:
-                    thread = await engine.resume_thread(id, **choices.over_stored(config))
+        async with open_engine(store=store, configure=configure) as engine:
+            if (id := await _chosen_id(engine, store, choices)) is None:
+                await load(None)
+                thread = await engine.start_thread()
+            else:
+                with _explaining_absence(id, store):
+                    thread = await engine.resume_thread(id, options_for=options_for)
             yield Conversation(thread, config, choices, store)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import TypeAlias, Unpack, cast
 
 import trio
 
@@ -43,6 +43,7 @@ from .thread import Thread
 from .view import StoredThread
 
 Configure: TypeAlias = Callable[[ThreadInfo], Awaitable[ThreadOptions]]
+OptionsFor: TypeAlias = Callable[[StoredThread], Awaitable[ThreadOptions]]
 
 
 class Engine:
@@ -142,19 +143,24 @@ class Engine:
         return await _when_ready(session, thread)
 
     @trio.lowlevel.enable_ki_protection
-    async def resume_thread(self, id: str, **options: Unpack[ThreadOptions]) -> Thread:
+    async def resume_thread(
+        self, id: str, *, options_for: OptionsFor | None = None, **options: Unpack[ThreadOptions]
+    ) -> Thread:
         """Open a stored thread. Arguments beat its stored settings, which beat the defaults.
 
-        For a thread that is live here, this gives another handle; it keeps its tools and context.
-        Raises `ThreadNotFound`, or `ThreadLocked` if another engine has it open.
+        `options_for` is shown the thread first, and returns further arguments. For a thread that is
+        live here, this gives another handle; it keeps its tools and context. Raises
+        `ThreadNotFound`, or `ThreadLocked` if another engine has it open.
         """
         records.check_thread_id(id)
         patch = _patch(options)
-        if (session := await self._registry.live(id)) is not None:
-            return await _when_ready(session, Thread(session), patch)
-        thread = await self._load(id, options, only_to_adopt=False)
-        assert thread is not None
-        return thread
+        if (session := await self._registry.live(id)) is None:
+            return cast(Thread, await self._load(id, options, options_for, only_to_adopt=False))
+        with _closed_on_failure(thread := Thread(session)):
+            if options_for is not None:
+                stored = StoredThread.of(session.state, session.slot.turns())
+                patch = _patch(options | await options_for(stored))
+        return await _when_ready(session, thread, patch)
 
     @trio.lowlevel.enable_ki_protection
     async def continue_thread(
@@ -174,7 +180,14 @@ class Engine:
             await go_on(thread._session)
         return thread
 
-    async def _load(self, id: str, options: ThreadOptions, *, only_to_adopt: bool) -> Thread | None:
+    async def _load(
+        self,
+        id: str,
+        options: ThreadOptions,
+        options_for: OptionsFor | None,
+        *,
+        only_to_adopt: bool,
+    ) -> Thread | None:
         async with self._registry.claiming(id) as claim:
             claim.rollout, stored = await self._store.claim(id)
             state = await fold(id, stored)
@@ -185,6 +198,8 @@ class Engine:
                 raise InvalidRequest(
                     f"thread {id!r} is a sub-agent, and comes back only with {created.parent_id!r}"
                 )
+            if options_for is not None:
+                options = options | await options_for(StoredThread.of(state, state.turns))
             info = ThreadInfo(id, created.created_at_ms, _last_used(state), created.metadata, None)
             equipment = self._adapt(Equipment.of(await self._defaults_for(info) | options))
             session = self._session(state, claim.rollout, equipment, len(stored))
@@ -252,7 +267,7 @@ class Engine:
 
         async def load(id: str) -> Thread | None:
             is_here = await self._registry.live(id) is not None
-            return None if is_here else await self._load(id, {}, only_to_adopt=True)
+            return None if is_here else await self._load(id, {}, None, only_to_adopt=True)
 
         return Adoption(self._store, load, self._registry.stopped, interval)
 

@@ -9,7 +9,6 @@ import trio.testing
 
 from codex_trio import open_thread
 from codex_trio.app_server import serve
-from codex_trio.config.claiming import EarlyClaims
 from codex_trio.stores import FileStore
 from codex_trio.testing import ScriptedModel
 
@@ -63,7 +62,3 @@ async def test_a_resume_that_fails_keeps_no_claim(store):
         assert "error" in await call("thread/resume", threadId="t", modelProvider="nobody")
         assert (await store.list()).threads[0].owner is None
         assert "result" in await call("thread/resume", threadId="t")
-
-
-async def test_the_sandbox_still_learns_what_to_hide(store):
-    assert EarlyClaims(store).as_store.private_paths == (str(store.folder),)

@@ -306,6 +306,26 @@ async def test_configure_equips_a_thread_each_time_that_it_is_loaded():
     assert asked == ["t", "t", "t", "f"]
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+async def test_options_may_depend_on_the_stored_thread(is_live):
+    async def refuse(stored):
+        raise PermissionError
+
+    async def options_for(stored):
+        return {"max_steps": stored.settings.max_steps + len(stored.turns)}
+
+    async with open_engine(model=obliging()) as engine:
+        first = await engine.start_thread(id="t", max_steps=5)
+        await first.run("Hi")
+        if not is_live:
+            await first.shutdown()
+        with pytest.raises(PermissionError):
+            await engine.resume_thread("t", options_for=refuse)
+        assert first.statistics().open_handles == is_live
+        thread = await engine.resume_thread("t", options_for=options_for, effort="low")
+        assert (thread.settings.max_steps, thread.settings.effort) == (6, "low")
+
+
 async def test_callers_that_resume_at_once_share_one_load():
     store, hooks = MemoryStore(), Recorder()
     async with open_thread(model=obliging(), store=store, id="t"):
