@@ -39,7 +39,7 @@ class Keeper:
         session.queue.on_handle_closed = self._stir
 
     def _observe(self, event: events.Event) -> None:
-        if isinstance(event.msg, _SIGNS_OF_LIFE):
+        if isinstance(event.msg, _SIGNS_OF_LIFE) and not self._is_busy:  # Closing will stir it.
             self._stir()
 
     def _stir(self) -> None:

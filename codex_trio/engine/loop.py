@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve
 from opentelemetry.trace import Tracer
 
 from ..protocol import events, ops, trace
 from ..protocol.answers import Abort, ApproveWithRule
+from ..protocol.data import frozen
 from ..protocol.errors import CodexError, HandingOver, UnsupportedOperation
 from .bus import Bus
 from .jobs import logger

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from attrs import field, fields_dict, frozen
+from attrs import field, fields_dict
 
 from ..ports import Extension, Model, Reviewer, Service, Tool, ToolSpec, UserShell
 from ..protocol.codec import checked_copy
+from ..protocol.data import frozen
 from ..protocol.settings import (
     NO_OVERRIDES,
     ApprovalPolicy,

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
-from attrs import frozen
 
 from ..ports import Resources, RunningService, Stage, ThreadContext
+from ..protocol.data import frozen
 from ..protocol.errors import ModelError
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from attrs import frozen
-
 from ..protocol import events, records
+from ..protocol.data import frozen
 from ..protocol.errors import RollbackFailed
 from ..protocol.turns import Turn
 from ..protocol.usage import Usage

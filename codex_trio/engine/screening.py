@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from attrs import frozen
-
 from ..ports import Errand, Reviewer, System, ThreadContext
 from ..protocol import ops
+from ..protocol.data import frozen
 from ..protocol.errors import CodexError, InvalidRequest, ReviewFailed
 from ..protocol.inputs import Input, TurnInputRequest, UserInput
 from ..protocol.review import ReviewTarget

@@ -15,11 +15,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import field, frozen
+from attrs import field
 from opentelemetry.trace import Tracer
 
 from ..ports import Role, Rollout, System, ThreadStore
 from ..protocol import events, trace
+from ..protocol.data import frozen
 from ..protocol.errors import InternalAgentDied
 from ..protocol.items import Message
 from ..protocol.turns import AgentStatus, ThreadEnd, TurnKind

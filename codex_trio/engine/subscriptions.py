@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, Self
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
+from ..protocol.data import frozen
 from ..protocol.errors import Lagged
 from ..protocol.events import Event, EventMsg, TerminalEvent, TextDelta
 from ..protocol.turns import Turn

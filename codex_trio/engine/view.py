@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Self, TypeVar
 
-from attrs import frozen
-
+from ..protocol.data import frozen
 from ..protocol.events import Event, Request
 from ..protocol.items import ResponseItem
 from ..protocol.settings import Settings

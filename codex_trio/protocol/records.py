@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from attrs import Factory, frozen
+from attrs import Factory
 
+from .data import frozen
 from .errors import InvalidRequest, TurnError
 from .events import Request
 from .inputs import NO_START_OPTIONS, ContextEntry, Input, Mail, TurnStartOptions

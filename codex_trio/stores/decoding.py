@@ -1,6 +1,7 @@
 """Reading stored records, with the same errors in every store."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -11,7 +12,11 @@ from ..protocol.tagged import Json
 
 NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
-_decode_record = decoder_for(Record)
+
+@functools.cache
+def _record_decoder() -> Callable[[bytes], Record]:
+    """Built on first use: a host that resumes nothing never needs it."""
+    return decoder_for(Record)
 
 
 class Summary(msgspec.Struct):
@@ -24,10 +29,11 @@ class Summary(msgspec.Struct):
 def decode_rollout(numbered: Iterable[tuple[int, bytes]], source: str, unit: str) -> list[Record]:
     """An error names the place as `<source>, <unit> <number>`."""
     records: list[Record] = []
+    decode = _record_decoder()
     for number, encoded in numbered:
         try:
             if records:
-                records.append(_decode_record(encoded))
+                records.append(decode(encoded))
             else:
                 records.append(_header(msgspec.json.decode(encoded), source))
         except (*NOT_JSON, InvalidRequest) as error:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from ...ports import Resources, System, ThreadContext
 from ...protocol import events
 from ...protocol.answers import PermissionGrant
 from ...protocol.codec import checked_copy
+from ...protocol.data import frozen
 from ...protocol.settings import Granular
 from ...protocol.turns import ROOT_PATH
 from ..bus import check_not_reserved

@@ -4,13 +4,13 @@ from contextlib import nullcontext
 from functools import partial
 
 import trio
-from attrs import frozen
 from opentelemetry.context import get_current
 from opentelemetry.trace import Tracer
 
 from ...ports import PreparedCall, Tool, ToolSpec
 from ...protocol import records, trace
 from ...protocol.codec import checked_copy, to_json
+from ...protocol.data import frozen
 from ...protocol.errors import StoreError, ToolError
 from ...protocol.items import Call, FunctionCallOutput, InputText, ToolOutput
 from ...protocol.text import truncate

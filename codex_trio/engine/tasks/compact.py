@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from ...ports import DeltaKind, EncodedHistory
 from ...protocol import events, records
+from ...protocol.data import frozen
 from ...protocol.errors import ModelError
 from ...protocol.items import Call, CallOutput, Message, ResponseItem
 from ...protocol.text import valid_unicode

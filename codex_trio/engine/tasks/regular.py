@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 import trio
-from attrs import frozen
 
+from ...protocol.data import frozen
 from ...protocol.errors import CodexError, InvalidOutput
 from ...protocol.items import Message
 from ...protocol.turns import UserMessageItem

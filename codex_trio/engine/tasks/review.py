@@ -1,8 +1,7 @@
 """A review: a turn whose work is one errand. However it ends, `ActiveTurn` records its exit."""
 
-from attrs import frozen
-
 from ...ports import ThreadContext
+from ...protocol.data import frozen
 from ...protocol.errors import CodexError, TurnFailed
 from ...protocol.review import parse_review
 from ..turn import ActiveTurn

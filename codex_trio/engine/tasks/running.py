@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 import trio
-from attrs import frozen
 
 from ...protocol import events
+from ...protocol.data import frozen
 from ...protocol.errors import CodexError, TurnError
 from ...protocol.turns import TurnKind
 from ..hooks import Hooks

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 import trio
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
 from ...ports import (
     Completion,
@@ -19,6 +19,7 @@ from ...ports import (
 )
 from ...protocol import records, trace
 from ...protocol.codec import sized_copy
+from ...protocol.data import frozen
 from ...protocol.errors import ModelError
 from ...protocol.items import Call, Message, Reasoning, ResponseItem
 from ...protocol.usage import Usage

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 import trio
-from attrs import frozen
 
 from ...ports import UserShell
 from ...protocol import events
+from ...protocol.data import frozen
 from ...protocol.errors import CodexError
 from ...protocol.items import Message
 from ...protocol.text import valid_unicode
