@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import trio
 
 from codex_trio import (
     Deny,
@@ -209,3 +210,13 @@ async def test_awkward_text_is_the_same_live_and_resumed(store, text, kept):
         assert await resumed.start_or_steer(text, client_id=text) == started
         [listed] = (await engine.list_threads(metadata={text: [text]})).threads
         assert listed.metadata == live.metadata
+
+
+def test_a_doubled_pending_input_is_damage(tmp_path):
+    async def main():
+        async with resume(path) as thread:
+            await thread.start_or_steer("Go on.")
+
+    (path := tmp_path / "sample.jsonl").write_bytes(b"".join([*LINES, LINES[-1]]))
+    with pytest.raises(RolloutDamaged, match="input_accepted"):
+        trio.run(main)

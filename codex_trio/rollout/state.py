@@ -216,6 +216,8 @@ class ThreadState:
         turn = self._turn
         turn.pending.append(accepted)
         if (client_id := _client_id(accepted.input)) is not None:
+            if client_id in self.receipts:
+                raise RolloutDamaged(f"the input {client_id!r} was accepted before")
             self.receipts[client_id] = Receipt(accepted.digest, turn.id, accepted.id == turn.id)
 
     def _deliver(self, inputs: int, mails: int) -> None:

@@ -264,3 +264,13 @@ async def test_the_hosts_client_is_used_and_left_open(serve):
         await run_turn(Impatient(server.url, http_client=client))
         assert not client.is_closed
     assert server.requests[0].headers["x-host"] == "yes"
+
+
+@pytest.mark.parametrize(
+    ("model", "is_asked"),
+    [("gpt-5.5", True), ("o3", True), ("gpt-4.1", False), ("ft:gpt-4o:x", False)],
+)
+async def test_only_a_model_that_may_reason_is_asked_for_its_reasoning(serve, model, is_asked):
+    server = serve(says("Hello"))
+    await run_turn(Responses(model, base_url=server.url))
+    assert ("include" in server.requests[0].json) == is_asked

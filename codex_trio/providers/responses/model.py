@@ -10,6 +10,9 @@ from ..body import cache_key, named_schema, present
 from .history import encode_history
 from .reply import ReplyReader
 
+#: OpenAI has refused requests that ask these for encrypted reasoning.
+_NEVER_REASON = ("gpt-3", "gpt-4", "chatgpt-4")
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Responses(HttpModel):
@@ -34,13 +37,14 @@ class Responses(HttpModel):
 
     def _fields(self, request: ModelRequest, freeform: bool) -> JsonObject:
         settings, schema = request.settings, request.output_schema
+        may_reason = not settings.model.removeprefix("ft:").startswith(_NEVER_REASON)
         summary = None if settings.summary == "none" else settings.summary
         form = None if schema is None else {"type": "json_schema", **named_schema(schema)}
         return {
             **self._common_fields(request, _as_custom_tool if freeform else _as_function),
             "instructions": to_data(request.instructions) or None,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if may_reason else None,
             "prompt_cache_key": cache_key(request.thread_id),
             "reasoning": present(effort=settings.effort, summary=summary),
             "text": present(verbosity=self.verbosity, format=form),
