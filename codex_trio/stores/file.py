@@ -26,7 +26,7 @@ from .decoding import summarize
 from .disk import make_folder
 from .fencing import ClaimLost
 from .jsonl import RolloutFile
-from .listing import Position, Query
+from .listing import Order, Position, Query
 from .workers import Workers
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ class FileStore:
         self.private_paths = (str(self.folder),)  # The sandbox hides these from commands.
         self._claims = Claims(self.folder, lambda id: self._first_line(id) is not None)
         self._disk = _Disk()
+        self._order = Order(self._positions, self._position_of)
 
     def __repr__(self) -> str:
         return f"FileStore({str(self.folder)!r})"
@@ -118,7 +119,7 @@ class FileStore:
             raise
 
     def _matches(self, query: Query) -> Iterator[tuple[Position, ThreadInfo]]:
-        for position in query.in_order(self._positions()):
+        for position in self._order.below(query.below):
             written_ns, id = position
             if (line := self._first_line(id)) is None:
                 continue
@@ -133,6 +134,11 @@ class FileStore:
                 with contextlib.suppress(OSError):  # It was just deleted, or is a broken link.
                     if entry.name.endswith(_SUFFIX) and entry.is_file():
                         yield Position(entry.stat().st_mtime_ns, entry.name.removesuffix(_SUFFIX))
+
+    def _position_of(self, name: str) -> Position | None:
+        with contextlib.suppress(OSError):
+            return Position((self.folder / (name + _SUFFIX)).stat().st_mtime_ns, name)
+        return None
 
     def _first_line(self, name: str) -> bytes | None:
         """`None` if there is no such thread. A file that cannot be read counts as a damaged one."""

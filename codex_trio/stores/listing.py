@@ -57,9 +57,6 @@ class Query:
             for key, entry in self.entries.items()
         )
 
-    def in_order(self, positions: Iterable[Position]) -> list[Position]:
-        return sorted((position for position in positions if position < self.below), reverse=True)
-
     def page(self, matches: Iterable[tuple[Position, ThreadInfo]]) -> ThreadPage:
         """The first of `matches`, which descend from `below`. Takes at most `limit + 1`."""
         found = list(itertools.islice(matches, self.limit + 1))
