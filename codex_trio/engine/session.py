@@ -27,6 +27,7 @@ from ..protocol.turns import AgentStatus, ThreadEnd, TurnKind
 from ..rollout import ThreadState
 from .agents import Agents
 from .bus import Bus
+from .closings import Closings
 from .family import Family
 from .gate import Gate
 from .hooks import Hooks
@@ -69,6 +70,7 @@ class Shared:
     system: System
     tracer: Tracer
     resources: SharedResources = field(factory=SharedResources)
+    closings: Closings = field(factory=Closings)
 
     @property
     def store_paths(self) -> tuple[str, ...]:
@@ -242,6 +244,7 @@ class Session:
                     journal=self.journal,
                     writer=self.jobs.start("writer", self.journal.write_until_cancelled),
                     bus=self.bus,
+                    closings=self.shared.closings,
                     flush_deadline=self.limits.flush_deadline,
                 )
                 if keep is not None:

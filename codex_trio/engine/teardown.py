@@ -15,6 +15,7 @@ from ..protocol.turns import (
     UserMessageItem,
 )
 from .bus import Bus
+from .closings import Closings
 from .family import Family
 from .hooks import Hooks
 from .jobs import Job, logger
@@ -35,6 +36,7 @@ class Teardown:
     journal: Journal
     writer: Job
     bus: Bus
+    closings: Closings
     flush_deadline: float
     reason: EndReason | None = None
     #: The turn of a suspension that is past the point of no return. Until it is retried with
@@ -51,7 +53,8 @@ class Teardown:
         if reason == "shutdown":
             annotate("codex.turn_count", self._user_turns())
         await self.hooks.call("on_thread_stop")
-        problem = await self._close_writer()
+        self.journal.is_closing = True
+        problem = await self.closings.in_turn(self._close_writer)
 
         if problem is not None:
             logger.error("%s", problem)
@@ -108,7 +111,6 @@ class Teardown:
             await self.services.stop(stage)
 
     async def _close_writer(self) -> str | None:
-        self.journal.is_closing = True
         await self.journal.flush()
         stopped = await self.writer.stop(self.flush_deadline)
         if stopped and not self.journal.unsaved and self.journal.problem is None:
