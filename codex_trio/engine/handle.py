@@ -168,7 +168,7 @@ class Handle(ThreadView, trio.abc.AsyncResource):
         self, sender: Sender, request: Request | str, answer: Answer, by: str | None = None
     ) -> None:
         for asker in self._askers():
-            if asked := next((r for r in asker.waiters.requests if request in (r, r.id)), None):
+            if asked := asker.waiters.find(request):
                 op = evolve(op_for(asked, answer), by=by, expected_request_id=asked.id)
                 if asker is self._session:
                     is_taken = await self._perform(asker.queue.wrap(op), sender)

@@ -34,6 +34,12 @@ class Waiters:
     def requests(self) -> tuple[events.Request, ...]:
         return tuple(waiter.request for waiter in self._open.values())
 
+    def find(self, request: events.Request | str) -> events.Request | None:
+        """The open request that is this one, or has this id."""
+        id = request if isinstance(request, str) else request.id
+        named = (waiter.request for waiter in self._open.values() if waiter.request.id == id)
+        return next((asked for asked in named if request in (id, asked)), None)
+
     @property
     def dormant(self) -> tuple[events.Request, ...]:
         """Requests from before the thread was loaded, which recovery is yet to ask again."""
