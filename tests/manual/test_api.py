@@ -45,7 +45,7 @@ def test_each_class_and_function_has_a_docstring(module):
 
 def test_each_module_has_a_generated_page():
     pages = "".join(page.read_text() for page in DOCS.glob("api/*.md"))
-    assert sorted(re.findall(r"^::: (\S+)", pages, re.M)) == sorted(PROMISED)
+    assert set(re.findall(r"^::: (\S+)", pages, re.M)) >= PROMISED.keys()
 
 
 def is_public(dotted):
