@@ -112,7 +112,7 @@ def assert_spelled(value, text, family):
 
 
 def test_there_are_exactly_28_kinds_of_op():
-    kinds = {cls for cls in ops.Op.variants.values() if cls.__module__ == ops.__name__}
+    kinds = {cls for cls in ops.Op.variants.values() if cls.__name__ in ops.__all__}
     assert kinds == set(OPS)
     assert len(kinds) == 28
 
