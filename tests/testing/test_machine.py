@@ -63,7 +63,7 @@ def test_a_sound_machine_passes_and_reaches_its_own_code():
             self.sim.sometimes("turns" in self.context, "a hook ran")
             self.sim.sometimes(self.context["in"], "a tool ran")
 
-    run(Sound, 250)  # One schedule in 20 runs the tool, and Hypothesis draws them in clumps.
+    run(Sound, 100)
 
 
 def test_what_never_happens_fails_the_machine():

@@ -172,8 +172,8 @@ def _openings(draw: st.DrawFn) -> list[tuple[str, dict[str, Any]]]:
     options = KINDS["model_reply"].options
     which = {key: draw(st.sampled_from(options[key])) for key in ("tool", "variant")}
     reply = simplest("model_reply", shape="call", **which)
-    way = [reply, simplest("send"), simplest("answer"), simplest("time_passes")]
-    return way[: draw(st.sampled_from((0, 0, 0, 2, 3, 4)))]
+    way = [reply, simplest("send"), simplest("answer"), *[simplest("time_passes")] * 3]
+    return way[: draw(st.sampled_from((3, 0, 0, 2, 3, 4, 5, 6)))]
 
 
 def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
