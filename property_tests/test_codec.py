@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codex_trio.protocol import events, ops, records
+from codex_trio.protocol import events, inputs, ops, records
 from codex_trio.protocol.codec import checked_copy, decoder_for, from_json, to_json
 from codex_trio.protocol.errors import InvalidRequest
 from codex_trio.protocol.settings import Keep
@@ -93,3 +93,8 @@ def test_a_damaged_field_decodes_or_gives_a_typed_error(data):
     except InvalidRequest:
         return
     assert from_json(to_json(value), family) == value
+
+
+def test_a_tag_among_other_keys_is_refused_by_its_shape():
+    with pytest.raises(InvalidRequest, match="exactly one key"):
+        from_json('{"steer": {}, "start_if_idle": {}}', inputs.TurnInputMode)

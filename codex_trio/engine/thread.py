@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 import trio
 from attrs import evolve
@@ -22,6 +22,10 @@ from .answering import Answerer, RequestHandler, decline
 from .following import TurnStream, result_of
 from .handle import Handle, InputLike, request_for
 from .hosting import open_host_nursery
+
+if TYPE_CHECKING:
+    # It covers unions and literals. The overloads with `type` are for checkers that predate it.
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
 
@@ -46,6 +50,10 @@ class Thread(Handle):
     @overload
     async def wait(
         self, turn_id: str, *, output: type[T], on_request: RequestHandler | None = None
+    ) -> TurnResult[T]: ...
+    @overload
+    async def wait(
+        self, turn_id: str, *, output: "TypeForm[T]", on_request: RequestHandler | None = None
     ) -> TurnResult[T]: ...
     async def wait(
         self, turn_id: str, *, output: Any = str, on_request: RequestHandler | None = None
@@ -78,6 +86,10 @@ class Thread(Handle):
     async def run(
         self, input: InputLike, *, output: type[T], **options: Unpack[RunOptions]
     ) -> TurnResult[T]: ...
+    @overload
+    async def run(
+        self, input: InputLike, *, output: "TypeForm[T]", **options: Unpack[RunOptions]
+    ) -> TurnResult[T]: ...
     async def run(
         self, input: InputLike, *, output: Any = str, **options: Unpack[RunOptions]
     ) -> TurnResult[Any]:
@@ -96,6 +108,10 @@ class Thread(Handle):
     @overload
     def stream(
         self, input: InputLike, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> AbstractAsyncContextManager[TurnStream[T]]: ...
+    @overload
+    def stream(
+        self, input: InputLike, *, output: "TypeForm[T]", **options: Unpack[RunOptions]
     ) -> AbstractAsyncContextManager[TurnStream[T]]: ...
     @asynccontextmanager
     async def stream(

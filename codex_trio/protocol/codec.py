@@ -140,6 +140,8 @@ def _unstructure_tagged(value: Tagged) -> Json:
 def _split_external(data: Any) -> tuple[str, Any]:
     if isinstance(_expect(data, str, dict), str):
         return data, {}
+    if len(data) != 1:
+        raise ValueError('expected "kind" or {"kind": {...}}, with exactly one key')
     [(tag, fields)] = data.items()
     return tag, fields
 

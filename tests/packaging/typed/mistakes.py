@@ -51,6 +51,7 @@ def options() -> None:
 
 
 async def turns(thread: Thread, event: events.Event) -> None:
+    await thread.run("Hi", output=42)  # type: ignore[call-overload]
     await thread.run(42)  # type: ignore[call-overload]
     await thread.run("Hi", on_request=lambda request: True)  # type: ignore[arg-type, return-value]
     (await thread.run("How many?", output=int)).output.upper()  # type: ignore[attr-defined]

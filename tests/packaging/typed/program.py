@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypedDict, assert_never, assert_type
+from typing import Annotated, Literal, TypedDict, assert_never, assert_type
 
 import trio
 
@@ -164,7 +164,7 @@ async def decide(request: events.ToolApprovalRequest) -> Approve | Deny:
 
 async def turns() -> None:
     script = [call("refund", cents=500), say("Done."), say('{"team": "a"}')]
-    model = ScriptedModel([*script, say('{"value": [1]}'), say("Hi.")])
+    model = ScriptedModel([*script, say('{"value": [1]}'), say('{"value": "no"}'), say("Hi.")])
     trace = io.BytesIO()
     async with open_thread(
         model=model,
@@ -179,6 +179,8 @@ async def turns() -> None:
         assert_type(await thread.run("Refund it.", on_request=decide), TurnResult[str])
         assert_type((await thread.run([Text("Who?")], output=Triage)).output, Triage)
         assert_type((await thread.run("Which?", output=list[int])).output, list[int])
+        verdict = await thread.run("Well?", output=Literal["yes", "no"] | None)
+        assert_type(verdict.output, Literal["yes", "no"] | None)
         async with thread.stream("Hi", on_request=approve) as stream:
             async for event in stream:
                 assert_type(event, events.Event)
