@@ -4,10 +4,11 @@ import ctypes
 import gc
 import os
 import sys
-from contextlib import suppress
+import time
 from pathlib import Path
 
 import trio
+from trio._core._thread_cache import THREAD_CACHE
 
 from ..trees import children, descriptors, tasks_below, working_in
 
@@ -26,12 +27,13 @@ COUNTED = ("tasks", "OS threads", "processes", "descriptors")
 
 
 def os_threads():
-    """Without those that idle in Trio's cache, which end by themselves."""
-    count = 0
-    for name in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):
-            count += not name.read_text().startswith("Trio thread")
-    return count
+    """Without those that idle in Trio's cache. One that is just leaving it is gone in a moment."""
+    counts = []
+    for _ in range(3):
+        threads = list(Path("/proc/self/task").iterdir())
+        counts.append(len(threads) - len(THREAD_CACHE._idle_workers))
+        time.sleep(0.01)
+    return min(counts)
 
 
 def read(workspace):
