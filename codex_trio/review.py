@@ -3,6 +3,7 @@
 from .protocol.review import *
 
 __all__ = [
+    "NO_RESULT",
     "Assessment",
     "BaseBranch",
     "CodeLocation",

@@ -3,6 +3,7 @@
 from .protocol.turns import *
 
 __all__ = [
+    "ROOT_PATH",
     "AbortReason",
     "AgentInfo",
     "AgentMessageItem",

@@ -78,9 +78,9 @@ class Calls:
                     durationMs=round(msg.duration * 1000),
                 )
             case events.ApplyPatchApprovalRequest():
-                self._start(turn_id, _file_change(msg.call_id, msg.changes))
+                self._start(turn_id, _file_change(msg))
             case events.PatchApplyBegin():
-                self._start(turn_id, _file_change(msg.call_id, msg.changes)).is_working = True
+                self._start(turn_id, _file_change(msg)).is_working = True
             case events.PatchApplyEnd():
                 self._complete(msg.call_id, status=msg.status)
             case events.DynamicToolCallRequest():
@@ -149,8 +149,12 @@ def _mcp_outcome(ended: Mapping[str, Any]) -> Json:
     return {"status": "failed" if result.get("isError") else "completed", "result": shown}
 
 
-def _file_change(call_id: str, changes: Mapping[str, Mapping[str, Any]]) -> Json:
-    shown = [
+def _file_change(msg: events.ApplyPatchApprovalRequest | events.PatchApplyBegin) -> Json:
+    return _item("fileChange", msg.call_id, changes=file_changes(msg.changes))
+
+
+def file_changes(changes: Mapping[str, Mapping[str, Any]]) -> list[Json]:
+    return [
         {
             "path": path,
             "kind": {key: change[key] for key in ("type", "move_path") if key in change},
@@ -158,4 +162,3 @@ def _file_change(call_id: str, changes: Mapping[str, Mapping[str, Any]]) -> Json
         }
         for path, change in changes.items()
     ]
-    return _item("fileChange", call_id, changes=shown)

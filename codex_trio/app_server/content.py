@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable
 
-from .. import TurnInputRequest, inputs, review
-from ..protocol.settings import NO_OVERRIDES
+from .. import ThreadSettingsOverrides, TurnInputRequest, inputs, review
 from . import params
-from .settings import patch_of
+from .settings import changes_in
 from .wire import Json
 
 
 def request_in(given: params.TurnStart | params.TurnSteer) -> TurnInputRequest:
     start = given if isinstance(given, params.TurnStart) else None
+    changes = start and changes_in(start)
+    # The default costs a turn less than an empty patch does.
+    patch: Json = {"thread_settings": ThreadSettingsOverrides(**changes)} if changes else {}
     return TurnInputRequest(
         inputs.UserInput(tuple(map(_part_in, given.input)), given.client_user_message_id),
-        patch_of(start) if start else NO_OVERRIDES,
-        inputs.TurnStartOptions(start.output_schema if start else None),
-        given.additional_context or {},
-        given.responsesapi_client_metadata,
+        start=inputs.TurnStartOptions(start.output_schema if start else None),
+        additional_context=given.additional_context or {},
+        responsesapi_client_metadata=given.responsesapi_client_metadata,
+        **patch,
     )
 
 

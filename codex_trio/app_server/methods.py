@@ -3,8 +3,18 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
-from .. import NotSubmitted, Started, Steered, Suspended, Thread, inputs, ops
-from ..protocol.errors import ErrorInfo, TurnError
+from .. import (
+    ErrorInfo,
+    NotSubmitted,
+    Started,
+    Steered,
+    Suspended,
+    Thread,
+    ThreadSettingsOverrides,
+    TurnError,
+    inputs,
+    ops,
+)
 from ..tools import background_terminals
 from . import content, params, settings, shown
 from .threads import Threads
@@ -54,7 +64,7 @@ async def _shell(thread: Thread, given: params.ShellCommand) -> Json:
 
 
 async def _update_settings(thread: Thread, given: params.SettingsUpdate) -> Json:
-    await thread.perform(ops.ThreadSettings(settings.patch_of(given)))
+    await thread.perform(ops.ThreadSettings(ThreadSettingsOverrides(**settings.changes_in(given))))
     return {}
 
 

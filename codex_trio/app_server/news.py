@@ -2,8 +2,7 @@
 
 from attrs import asdict
 
-from .. import events
-from ..protocol.errors import ErrorInfo, TurnError
+from .. import ErrorInfo, TurnError, events
 from . import shown
 from .wire import Json
 

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from .. import CollaborationMode, Granular, inputs
+from .. import CollaborationMode, Granular, PolicyName, ReasoningSummary, inputs
 from ..protocol.nesting import check_depth
-from ..protocol.settings import PolicyName, ReasoningSummary
 from .wire import INVALID_PARAMS, Json, RpcError
 
 T = TypeVar("T")

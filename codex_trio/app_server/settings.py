@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 from attrs import asdict
 
-from .. import Granular, SandboxPolicy, Settings, ThreadSettingsOverrides
-from ..protocol.settings import NO_OVERRIDES, SandboxMode
+from .. import Granular, SandboxMode, SandboxPolicy, Settings
 from . import params
 from .wire import Json
 
@@ -34,15 +33,15 @@ def chosen(given: params.SomeSettings) -> dict[str, Any]:
     return settings
 
 
-def patch_of(given: params.SettingsUpdate) -> ThreadSettingsOverrides:
-    settings = chosen(given) | without_none(
+def changes_in(given: params.SettingsUpdate) -> dict[str, Any]:
+    """The fields of a `ThreadSettingsOverrides`."""
+    return chosen(given) | without_none(
         model=given.model,
         sandbox_policy=given.sandbox_policy and _sandbox_in(given.sandbox_policy),
         effort=given.effort,
         summary=given.summary,
         collaboration_mode=given.collaboration_mode,
     )
-    return ThreadSettingsOverrides(**settings) if settings else NO_OVERRIDES
 
 
 def without_none(**values: object) -> dict[str, Any]:

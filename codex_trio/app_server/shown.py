@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from .. import StoredThread, Thread, Turn, Usage, events, review, turns
-from ..protocol.errors import ErrorInfo, TurnError
+from .. import ErrorInfo, StoredThread, Thread, Turn, TurnError, Usage, events, review, turns
 from .content import content_out, returned
 from .stored_calls import StoredCalls
 from .wire import Json

@@ -9,10 +9,8 @@ import msgspec
 from attrs import frozen
 
 from .. import items, turns
-from ..policy import patch_in_command
-from ..tools.patching import syntax
-from ..tools.user_shell import UserCommand
-from .calls import command_line
+from ..tools import UserCommand, patch_in_call
+from .calls import command_line, file_changes
 from .wire import Json
 
 _STATUS = {"in_progress": "inProgress", "aborted": "failed"}
@@ -31,7 +29,7 @@ class StoredCalls:
     def item(self, call: turns.ToolCallItem) -> Json | None:
         try:
             shown = self._details(call)
-        except (ValueError, LookupError, TypeError, RecursionError, syntax.PatchError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             return None  # The tool refused these arguments, so the call had no item as it ran.
         if shown is None:
             return None
@@ -52,37 +50,28 @@ class StoredCalls:
             return _dynamic_call(call) if self.is_paginated else None
         if call.tool.startswith("mcp__"):
             return _mcp_call(call)
-        if call.tool == "apply_patch":
-            is_json = call.arguments.lstrip().startswith("{")
-            return _patch(_arguments(call)["input"] if is_json else call.arguments, self.cwd)
-        if call.tool == "exec_command":
+        if changes := patch_in_call(call, self.cwd):
+            return {"type": "fileChange", "changes": file_changes(changes)}
+        if call.tool == "exec_command" and self.is_paginated:
             return self._execution(call)
         if call.tool == "view_image" and self.is_paginated and call.status == "completed":
-            return {"type": "imageView", "path": _path(self.cwd, _arguments(call)["path"])}
+            return {"type": "imageView", "path": self._path(_arguments(call)["path"])}
         return None
 
-    def _execution(self, call: turns.ToolCallItem) -> Json | None:
+    def _execution(self, call: turns.ToolCallItem) -> Json:
         given = _arguments(call)
-        script, cwd = (
-            msgspec.convert(given["cmd"], str),
-            _path(self.cwd, given.get("workdir") or ""),
-        )
-        if patching := patch_in_command(script):
-            return _patch(patching[1], _path(cwd, patching[0]))
-        if not self.is_paginated:
-            return None
+        script, cwd = msgspec.convert(given["cmd"], str), self._path(given.get("workdir") or "")
         argv = given.get("shell") or "bash", "-lc" if given.get("login") else "-c", script
         head, output = _split_output(call)
         exited = _EXIT_CODE.search(head)
         return _command(argv, cwd, int(exited[1]) if exited else None, output)
 
+    def _path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.cwd, name))  # noqa: PTH118
+
 
 def _arguments(call: turns.ToolCallItem) -> dict[str, Any]:
     return msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
-
-
-def _path(folder: str, name: str) -> str:
-    return os.path.normpath(os.path.join(folder, name))  # noqa: PTH118
 
 
 def _parts(call: turns.ToolCallItem) -> tuple[items.Part, ...]:
@@ -101,23 +90,6 @@ def _command(argv: Sequence[str], cwd: str, exit_code: int | None, output: str) 
     if exit_code is not None:
         shown["status"] = "failed" if exit_code else "completed"
     return shown | {"exitCode": exit_code, "aggregatedOutput": output}
-
-
-def _patch(text: str, folder: str) -> Json:
-    changes = [_change(section, folder) for section in syntax.parse_patch(text)]
-    return {"type": "fileChange", "changes": changes}
-
-
-def _change(section: syntax.Section, folder: str) -> Json:
-    kind: Json = {"type": type(section).__name__.lower()}
-    lines: Sequence[str] = ()
-    if isinstance(section, syntax.Add):
-        lines = section.lines
-    elif isinstance(section, syntax.Update):
-        kind["move_path"] = section.move_to and _path(folder, section.move_to)
-        lines = [line for c in section.chunks for line in (f"@@ {c.anchor}".rstrip(), *c.lines)]
-    diff = "".join(f"{line}\n" for line in lines)
-    return {"path": _path(folder, section.path), "kind": kind, "diff": diff}
 
 
 def _mcp_call(call: turns.ToolCallItem) -> Json:

@@ -20,7 +20,7 @@ from .. import (
     UnsupportedFormat,
 )
 from ..ports import ThreadStore
-from ..tools.user_shell import user_commands
+from ..tools import user_commands
 from . import params, settings, shown
 from .client import Client
 from .configuring import Models, Setup, kept_with, set_up

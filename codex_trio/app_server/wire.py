@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 import msgspec
 import trio
 
-from ..protocol.text import valid_unicode
-
 Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = int | str
 
@@ -27,7 +25,7 @@ _END_BYTES = 256
 class RpcError(Exception):
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         super().__init__(message)
-        self.body: Json = {"code": code, "message": valid_unicode(message)}
+        self.body: Json = {"code": code, "message": message.encode(errors="replace").decode()}
         if data is not None:
             self.body["data"] = data
 

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from .. import ReviewFailed, events
-from ..protocol.review import ReviewTarget
+from .. import ReviewFailed, events, review
 from .choices import Choices
 from .conversation import open_conversation
 from .display import Page, Transcript
@@ -14,7 +13,7 @@ from .requests import Dialogue
 from .status import FAILED
 
 
-async def run_review(choices: Choices, target: ReviewTarget, *, as_json: bool) -> int:
+async def run_review(choices: Choices, target: review.ReviewTarget, *, as_json: bool) -> int:
     output = Output()
     page = Page(output.stderr, speech=output.stderr)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from .. import CodexError, Engine, ThreadInfo, inputs, items, open_engine, to_json, turns
-from ..tools.user_shell import UserCommand, user_commands
+from ..tools import UserCommand, user_commands
 from .escaping import one_line, shortened
 from .output import Output, columns
 from .recovery import prompt_of

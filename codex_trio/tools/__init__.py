@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from ..policy import EnvironmentPolicy
     from .agents import agent_tools
     from .coding import coding_tools
+    from .patching.stored import patch_in_call
     from .questions import request_user_input
     from .rule_files import RuleFiles
     from .terminals import BackgroundTerminal, background_terminals
-    from .user_shell import LoginShell
+    from .user_shell import LoginShell, UserCommand, user_commands
 else:  # A host with only its own tools imports none of these.
     __getattr__, __dir__ = lazy_names(
         __name__,
@@ -23,6 +24,9 @@ else:  # A host with only its own tools imports none of these.
             "coding_tools": ".coding",
             "request_user_input": ".questions",
             "LoginShell": ".user_shell",
+            "UserCommand": ".user_shell",
+            "user_commands": ".user_shell",
+            "patch_in_call": ".patching.stored",
             "RuleFiles": ".rule_files",
             "BackgroundTerminal": ".terminals",
             "background_terminals": ".terminals",
@@ -35,10 +39,13 @@ __all__ = [
     "FunctionTool",
     "LoginShell",
     "RuleFiles",
+    "UserCommand",
     "agent_tools",
     "background_terminals",
     "coding_tools",
     "dynamic_tool",
+    "patch_in_call",
     "request_user_input",
     "tool",
+    "user_commands",
 ]

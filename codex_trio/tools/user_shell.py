@@ -116,13 +116,18 @@ def _as_text(text: str) -> str:
 
 
 class UserCommand(NamedTuple):
+    """A command that the user ran, with its output as the model saw it."""
+
     command: str
     exit_code: int
     output: str
 
 
 def user_commands(rollout: Iterable[records.Record]) -> dict[str, list[UserCommand]]:
-    """What the user ran, by the id of the turn in which, or after which, it ended."""
+    """What the user ran, by the id of the turn in which, or after which, it ended.
+
+    `rollout` is what a store's `read` gives.
+    """
     found: dict[str, list[UserCommand]] = {}
     turn_id = ""
     for record in rollout:

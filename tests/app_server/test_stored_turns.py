@@ -44,6 +44,22 @@ def test_as_in_codex_a_thread_lists_its_patches_but_no_commands(server):
     assert second["items"] == []
 
 
+def test_a_patch_in_a_command_is_listed_from_its_own_folder(server):
+    (folder := server.space.cwd / "outer/inner").mkdir(parents=True)
+    for name in ("moved", "gone"):
+        (folder / name).write_text("old\n")
+    patch = (
+        "*** Begin Patch\n*** Add File: new\n+one\n*** Delete File: gone\n"
+        "*** Update File: moved\n*** Move to: there\n@@\n-old\n+two\n*** End Patch"
+    )
+    script = f"cd inner && apply_patch <<'EOF'\n{patch}\nEOF"
+    talk = server.talk(calls("exec_command", cmd=script, workdir="outer"), says("Done."))
+    talk.run()
+    stored, live = talk.turns()[0]["items"][1]["changes"], talk.item("fileChange")["changes"]
+    assert [change["diff"] for change in stored] == ["one\n", "", "@@\n-old\n+two\n"]
+    assert [(c["path"], c["kind"]) for c in stored] == [(c["path"], c["kind"]) for c in live]
+
+
 def test_a_paginated_thread_lists_every_call(space):
     talk = busy_thread(server := Server(space), historyMode="paginated")
     live = [seen["item"] for seen in talk.seen("item/completed")]

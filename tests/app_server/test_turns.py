@@ -114,6 +114,15 @@ def test_input_of_every_kind_and_settings_reach_the_model(server):
     assert (policy["writableRoots"], policy["networkAccess"]) == (["/a"], True)
 
 
+def test_settings_change_between_turns(server):
+    talk = server.talk(says("Yes."))
+    policy = {"type": "readOnly", "networkAccess": True}
+    talk.call("thread/settings/update", model="other", sandboxPolicy=policy)
+    assert talk.next("thread/settings/updated")["threadSettings"]["sandboxPolicy"] == policy
+    talk.run()
+    assert server.last_request["model"] == "other"
+
+
 def test_input_that_the_model_never_saw_comes_back_and_can_be_sent_again(server):
     talk = server.talk(says("Hm", Gate()), says("Seen."))
     turn_id = talk.start()

@@ -71,3 +71,29 @@ def test_the_manual_and_its_examples_use_only_promised_names():
     for page in set(PAGES) - {DOCS / "api.md"}:
         used.update(re.findall(r"`(codex_trio(?:\.\w+)+)[`(]", page.read_text()))
     assert {name for name in used if name.startswith("codex_trio") and not is_public(name)} == set()
+
+
+def names_used_by(path):
+    """What it imports, and the attributes that it takes from those names."""
+    package = ".".join(path.relative_to(DOCS.parent).parts[:-1])
+    nodes, imported = list(ast.walk(ast.parse(path.read_text()))), {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            imported |= {one.asname or one.name: f"{module}.{one.name}" for one in node.names}
+    yield from imported.values()
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(name), attribute) if name in imported:
+                yield f"{imported[name]}.{attribute}"
+
+
+@pytest.mark.parametrize(
+    ("host", "private"), [("cli", set()), ("app_server", {"protocol.nesting.check_depth"})]
+)
+def test_the_programs_use_only_promised_names(host, private):
+    """The import rules see modules; a module such as `turns` holds more than it promises."""
+    paths = (DOCS.parent / "codex_trio" / host).rglob("*.py")
+    used = {name for path in paths for name in names_used_by(path) if not is_public(name)}
+    ours = {name.partition(".")[2] for name in used if name.startswith("codex_trio.")}
+    assert {name for name in ours if not name.startswith(f"{host}.")} == private
