@@ -224,8 +224,9 @@ def test_configuration(file):
 @share(5)
 @given(garbled(CONFIG.partition("\n[")[0].splitlines()))
 @example("model_context_window=\udcff")
+@example("profile=" + "p" * 300)
 def test_overrides(text):
-    with folder_with({}) as home, may_raise(ConfigError, f"override|{re.escape(str(home))}"):
+    with folder_with({}) as home, may_raise(ConfigError, r"\A(the )?override\b"):
         assert load_config(overrides=[text], cwd=home, codex_home=home, system=home).options
 
 

@@ -26,10 +26,10 @@ from ..services.hooks.hook import (
 )
 from ..tools.files import resolved
 from .layers import Sources, Stack
-from .table import Layer, Table, dotted
+from .table import OVERRIDE, Layer, Table, dotted
 
 #: What Codex has in place of a file's path, for hooks that an override declares.
-_OVERRIDES = "/<session-flags>/config.toml"
+_FLAGS_PATH = "/<session-flags>/config.toml"
 _NOT_EVENTS = ("state", "managed_dir", "windows_managed_dir")
 _NO_CONTEXT_LIMIT = 2**20
 
@@ -61,7 +61,7 @@ class _Declared:
     def keys(self) -> list[str]:
         """Its names in `[hooks.state]`. Codex resolves the links in a path."""
         source = self.table.origin(self.event).source
-        paths = [_OVERRIDES] if source == "override" else [source, str(resolved(Path(source)))]
+        paths = [_FLAGS_PATH] if source == OVERRIDE else [source, str(resolved(Path(source)))]
         return [f"{path}:{label_of(self.event)}:{self.place}" for path in paths]
 
     def hook(self) -> Hook:
@@ -111,7 +111,7 @@ def hooks_of(keys: Table, stack: Stack, sources: Sources) -> list[Hook]:
     states = users.table("hooks").table("state")
     hooks = []
     for layer in (*stack.required, *stack.layers, *files):
-        is_managed = layer.source != "override" and layer.folder == sources.system
+        is_managed = layer.source != OVERRIDE and layer.folder == sources.system
         if only_managed and not is_managed:
             continue
         for declared in _declared_in(layer, stack.warnings):

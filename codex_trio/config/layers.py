@@ -14,7 +14,7 @@ from ..protocol.toml import read_toml
 from ..tools.files import resolved
 from .files import read_data
 from .projects import Projects, Trust
-from .table import Layer, Name, Table, dotted
+from .table import OVERRIDE, Layer, Name, Table, dotted
 
 #: A repository does not choose where credentials go, what the host runs, or what is trusted.
 _NOT_FOR_PROJECTS = (
@@ -93,7 +93,8 @@ class Stack:
             if layer.has(tables.path) and (own := Table.of(layer).table("profiles"))
         ]
         path = sources.home / f"{name}.config.toml"
-        if re.fullmatch(r"[\w.-]+", name):
+        # To read a name that is too long for a file would blame that file.
+        if re.fullmatch(r"[\w.-]+", name) and os.path.lexists(path):
             layers += self.read(path)
         if layers:
             return layers
@@ -161,10 +162,11 @@ def _override(text: str, cwd: Path) -> Layer:
     try:
         (data,) = read_toml(f"value = {value}").values()
     except ValueError:
-        data = value.strip("\"'")
+        is_quoted = len(value) > 1 and value[0] == value[-1] in "\"'"
+        data = value[1:-1] if is_quoted else value
     for name in reversed(path):
         data = {name: data}
-    return Layer("override", cwd, data)
+    return Layer(OVERRIDE, cwd, data)
 
 
 def _key_path(key: str) -> list[str]:

@@ -15,6 +15,9 @@ from ..protocol.errors import ConfigError
 
 KeyPath: TypeAlias = tuple[str, ...]
 
+#: The `source` of a layer that is no file.
+OVERRIDE = "override"
+
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
 #: Neither blank nor with a NUL, which no path, argument or variable can hold.

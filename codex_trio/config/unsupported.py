@@ -5,7 +5,7 @@ from typing import Any
 
 from ..protocol.errors import ConfigError
 from ..protocol.settings import SandboxPolicy
-from .table import KeyPath, Table, dotted
+from .table import OVERRIDE, KeyPath, Table, dotted
 
 _RESTRICTING_KEYS = (
     "allow_login_shell",
@@ -33,14 +33,16 @@ def refuse_unsafe(keys: Table, sandbox: SandboxPolicy) -> None:
 def _refuse_slips(keys: Table) -> None:
     """A restriction that is misspelled, or that TOML has put in the table whose header is above."""
     keys.refuse_misspelled(*_RESTRICTING_KEYS)
-    overridden = {key for layer in keys.layers if layer.source == "override" for key in layer.data}
+    overridden = {key for layer in keys.layers if layer.source == OVERRIDE for key in layer.data}
     for key in sorted(keys.data.keys() - {"profiles"}):
         for path in _paths_under(keys.data[key], (key,)):
             is_of_a_role = key == "agents" and len(path) > 2
             if path[-1] in _RESTRICTING_KEYS and not (is_of_a_role or path[-1] in overridden):
                 source = next(layer.source for layer in keys.layers if layer.has(path))
-                problem = "has no effect there; move it above the first [table] of the file"
-                raise ConfigError(f"{source}: {dotted(path)}: {problem}")
+                fix = "move it above the first [table] of the file"
+                if source == OVERRIDE:
+                    fix = f"did you mean {path[-1]}?"
+                raise ConfigError(f"{source}: {dotted(path)}: has no effect there; {fix}")
 
 
 def _paths_under(value: Any, path: KeyPath) -> Iterator[KeyPath]:

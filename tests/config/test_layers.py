@@ -150,6 +150,24 @@ def test_overrides_are_toml_or_else_text(machine):
         assert "key=value" in machine.refusal(text)
 
 
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [('Say "hi"', 'Say "hi"'), ("'Tis done", "'Tis done"), (r'"C:\dir"', r"C:\dir")],
+)
+def test_text_in_an_override_loses_only_a_pair_of_quotes_around_it(machine, value, text):
+    assert machine.load(f"instructions={value}").options["instructions"] == text
+
+
+def test_a_bad_override_is_not_blamed_on_a_file(machine):
+    machine.write(USER, 'model = "m"')
+    name = "p" * 300
+    assert machine.refusal(f"profile={name}").startswith("override: profile: there is neither")
+    assert machine.refusal(profile=name).startswith("unknown profile")
+    assert machine.refusal("tools.sandbox_mode=read-only") == (
+        "override: tools.sandbox_mode: has no effect there; did you mean sandbox_mode?"
+    )
+
+
 def test_keys_without_effect_are_listed(machine):
     machine.write(
         USER,
