@@ -1,7 +1,5 @@
 """Terminals and their process trees inside the sandbox, where pids are not the host's."""
 
-import shutil
-import signal
 import subprocess
 import sys
 
@@ -11,10 +9,10 @@ import trio
 from codex_trio import events
 
 from ..commands import command, printed_in, session_in, watched_thread
-from ..trees import SLEEPER, STRAYS, death_of, linux_only, working_in
-from .test_terminals import clean, sessions, write
+from ..trees import STRAYS, death_of, linux_only, working_in
+from .test_terminals import clean, needs_bubblewrap, sessions
 
-pytestmark = [linux_only, pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")]
+pytestmark = [linux_only, needs_bubblewrap]
 
 EVERY_STRAY = "\n".join(["test $CODEX_SANDBOX_NETWORK_DISABLED || exit", *STRAYS.values()])
 ALL_IN_POSITION = rf"(\d+\s+){{{len(STRAYS)}}}"
@@ -54,23 +52,6 @@ async def test_a_command_that_leaves_nothing_is_not_listed(agent):
     async with agent() as run:
         output = await run.do(command("echo one | cat"))
         assert ("Note" in output, printed_in(output), sessions(run)) == (False, "one\n", [])
-
-
-@each_console
-async def test_ctrl_c_reaches_the_command(agent, tty):
-    async with agent() as run:
-        session = await run.background(SLEEPER, tty=tty)
-        await run.streamed(r"\d+")
-        assert f"exited with code {128 + signal.SIGINT}" in await run.do(write(session, "\x03"))
-
-
-async def test_an_interactive_shell_takes_input_and_survives_ctrl_c(agent):
-    async with agent() as run:
-        session = await run.background("bash --norc", tty=True)
-        await run.do(write(session, "sh -c 'echo job$((1 + 1)); exec sleep 600'\n", 0))
-        await run.streamed("job2")
-        await run.do(write(session, "\x03", 0))
-        assert "exited with code 7" in await run.do(write(session, "exit 7\n"))
 
 
 HOST = """

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import signal
 
 import pytest
@@ -17,6 +18,11 @@ from ..commands import BASH, command, printed_in, session_in, watched_thread
 from ..trees import SLEEPER, STRAYS, Gate, each_stray, exists, linux_only, working_in
 
 pytestmark = linux_only
+
+needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+with_and_without_a_sandbox = pytest.mark.parametrize(
+    "sandbox", ["danger-full-access", pytest.param("workspace-write", marks=needs_bubblewrap)]
+)
 
 
 def write(session_id, chars="", yield_time_ms=30_000, **arguments):
@@ -156,16 +162,18 @@ async def test_input_reaches_a_command_that_waits_for_it(agent):
     ]
 
 
+@with_and_without_a_sandbox
 @pytest.mark.parametrize("tty", [False, True])
-async def test_ctrl_c_interrupts_the_command(agent, tty):
-    async with agent() as run:
+async def test_ctrl_c_interrupts_the_command(agent, sandbox, tty):
+    async with agent(sandbox=sandbox) as run:
         session = await run.background(SLEEPER, tty=tty)
         await run.streamed(r"\d+")
         assert f"exited with code {128 + signal.SIGINT}" in await run.do(write(session, "\x03"))
 
 
-async def test_ctrl_c_in_an_interactive_shell_ends_only_its_job(agent):
-    async with agent() as run:
+@with_and_without_a_sandbox
+async def test_ctrl_c_in_an_interactive_shell_ends_only_its_job(agent, sandbox):
+    async with agent(sandbox=sandbox) as run:
         session = await run.background("bash --norc", tty=True)
         await run.do(write(session, "sh -c 'echo job$((1 + 1)); exec sleep 600'\n", 0))
         await run.streamed("job2")
