@@ -27,7 +27,9 @@ def _build_client(direct: bool) -> httpx2.AsyncClient:
         return _curl_client(direct) if sys.platform == "linux" else _portable_client(direct)
     except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
         fix = "check SSL_CERT_FILE and the proxy variables"
-        raise Failure("cannot be reached", "http_connection_failed", fix, 0, str(error)) from None
+        # A password with a "#" or "/" in it is taken for a port, which the error would quote.
+        detail = "an address is not valid" if isinstance(error, httpx2.InvalidURL) else str(error)
+        raise Failure("cannot be reached", "http_connection_failed", fix, 0, detail) from None
 
 
 def _curl_client(direct: bool) -> httpx2.AsyncClient:

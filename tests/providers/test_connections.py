@@ -2,15 +2,17 @@
 
 import contextlib
 import gzip
+import socket
 import ssl
 from functools import partial
+from urllib.parse import urlsplit
 
 import pytest
 import trio
 import trustme
 
 from codex_trio import TurnInterrupted, open_engine, open_thread
-from codex_trio.providers import pool
+from codex_trio.providers import endpoint, pool
 
 from ..loopback import CUT, DROP, Gate, Status, delta, frame, says
 from .turns import Impatient, run_turn
@@ -27,8 +29,9 @@ def transport(request, monkeypatch):
 @pytest.fixture
 def authority(monkeypatch, tmp_path):
     authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    path = tmp_path / "autorit\N{LATIN SMALL LETTER E WITH ACUTE}.pem"
+    authority.cert_pem.write_to_path(path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
     return authority
 
 
@@ -114,6 +117,49 @@ async def test_a_proxy_that_refuses_is_named(monkeypatch):
     async with proxy(refuse) as url:
         monkeypatch.setenv("HTTPS_PROXY", url)
         assert "through the proxy" in (await run_turn(Impatient(REMOTE))).message
+
+
+@pytest.mark.parametrize(
+    ("exempt", "answer"),
+    [
+        ("127.0.0.1", "Direct"),
+        ("127.0.0.1:{port}", "Direct"),
+        ("http://127.0.0.1", "Direct"),
+        ("b\N{LATIN SMALL LETTER U WITH DIAERESIS}ro.invalid, *", "Direct"),
+        ("127.0.0.1:1,https://127.0.0.1,*.invalid", "Proxied"),
+    ],
+)
+async def test_no_proxy_is_read_as_people_write_it(serve, monkeypatch, exempt, answer):
+    server, proxy = serve(says("Direct")), serve(says("Proxied"))
+    monkeypatch.setattr(endpoint, "is_loopback", lambda host: False)
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+    monkeypatch.setenv("NO_PROXY", exempt.format(port=urlsplit(server.url).port))
+    assert (await run_turn(Impatient(server.url))).text == answer
+
+
+@pytest.mark.parametrize("address", ["http://me:hunter#2@127.0.0.1", "htp://me:hunter2@127.0.0.1"])
+async def test_a_mistyped_proxy_is_named_without_its_password(monkeypatch, address):
+    monkeypatch.setenv("HTTPS_PROXY", address)
+    message = (await run_turn(Impatient(REMOTE))).message
+    assert "proxy" in message
+    assert "hunter" not in message
+
+
+@pytest.mark.parametrize("transport", ["libcurl"], indirect=True)
+async def test_a_proxy_that_is_down_is_named(monkeypatch):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{unheard.getsockname()[1]}")
+        message = (await run_turn(Impatient(REMOTE))).message
+    assert "through the proxy ([Errno 111] Connection refused)" in message
+
+
+async def test_a_proxy_with_tls_is_trusted_as_a_server_is(serve, authority, monkeypatch):
+    for issuer in (authority, trustme.CA()):
+        proxy = serve(says("Proxied"), tls=certified(issuer, "127.0.0.1"))
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        await run_turn(Impatient("http://model.invalid/v1"))
+        assert len(proxy.requests) == (issuer is authority)
 
 
 async def test_a_handshake_that_stalls_times_out():

@@ -9,6 +9,7 @@ import httpx2
 import pycurl
 import trio
 
+from .environment import proxy_options, trust_options
 from .multi import Multi, Transfer
 
 _OPTIONS = {
@@ -17,13 +18,14 @@ _OPTIONS = {
     pycurl.BUFFERSIZE: 2**16,
 }
 
+_E_SOCKS = 97  # CURLE_PROXY, for which pycurl has no name.
 _UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 _ERRORS: Mapping[int, type[httpx2.TransportError]] = {
     **dict.fromkeys(_UNTRUSTED, httpx2.ConnectError),
     pycurl.E_OPERATION_TIMEDOUT: httpx2.ConnectTimeout,
     pycurl.E_COULDNT_RESOLVE_HOST: httpx2.ConnectError,
-    pycurl.E_COULDNT_CONNECT: httpx2.ConnectError,
     pycurl.E_SSL_CONNECT_ERROR: httpx2.ConnectError,
+    _E_SOCKS: httpx2.ProxyError,
 }
 
 
@@ -33,12 +35,7 @@ class CurlTransport(httpx2.AsyncBaseTransport):
     def __init__(self, proxies: Mapping[str, str], *, max_idle: int, idle_seconds: int) -> None:
         self._multi = Multi(max_idle)
         self._proxies = proxies
-        self._options = {
-            **_OPTIONS,
-            **_trust(os.environ),
-            pycurl.NOPROXY: proxies.get("no", ""),
-            pycurl.MAXAGE_CONN: idle_seconds,
-        }
+        self._options = {**_OPTIONS, **trust_options(os.environ), pycurl.MAXAGE_CONN: idle_seconds}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -54,11 +51,10 @@ class CurlTransport(httpx2.AsyncBaseTransport):
         await self._multi.aclose()
 
     def _handle_for(self, request: httpx2.Request) -> pycurl.Curl:
-        curl, proxies = pycurl.Curl(), self._proxies
-        for option, value in self._options.items():
+        curl = pycurl.Curl()
+        for option, value in (self._options | proxy_options(self._proxies, request.url)).items():
             curl.setopt(option, value)
         curl.setopt(pycurl.URL, str(request.url))
-        curl.setopt(pycurl.PROXY, proxies.get(request.url.scheme) or proxies.get("all", ""))
         curl.setopt(pycurl.POSTFIELDS, request.content)
         # To libcurl, "name:" takes away a header of its own, and "name;" is an empty one.
         headers = [name + (b": " + text if text else b";") for name, text in request.headers.raw]
@@ -120,20 +116,16 @@ class _Reply(Transfer, httpx2.AsyncByteStream):
         self._multi.stop(self)
 
     def _error(self, code: int, text: str) -> httpx2.TransportError:
-        if self.curl.getinfo(pycurl.HTTP_CONNECTCODE) >= 300:
+        info = self.curl.getinfo
+        if info(pycurl.HTTP_CONNECTCODE) >= 300:
             return httpx2.ProxyError(text)
+        if code == pycurl.E_COULDNT_CONNECT and (errno := info(pycurl.OS_ERRNO)):
+            kind = httpx2.ProxyError if info(pycurl.USED_PROXY) else httpx2.ConnectError
+            return kind(str(OSError(errno, os.strerror(errno))))
+        if code in (pycurl.E_COULDNT_CONNECT, pycurl.E_COULDNT_RESOLVE_PROXY):
+            # libcurl's text would quote the address, with any password in it.
+            return httpx2.ProxyError("its address is not valid, or its name is not known")
         error = _ERRORS.get(code, httpx2.ReadError)(text)
         if code in _UNTRUSTED:
             error.__cause__ = ssl.SSLCertVerificationError(ssl.SSL_ERROR_SSL, text)
-        elif code == pycurl.E_COULDNT_CONNECT and (errno := self.curl.getinfo(pycurl.OS_ERRNO)):
-            error.__cause__ = OSError(errno, os.strerror(errno))
         return error
-
-
-def _trust(environment: Mapping[str, str]) -> dict[int, str | None]:
-    """By default libcurl has the system's file. It caches a file only if it has no folder."""
-    if file := environment.get("SSL_CERT_FILE"):
-        return {pycurl.CAINFO: file, pycurl.CAPATH: None}
-    if folder := environment.get("SSL_CERT_DIR"):
-        return {pycurl.CAINFO: None, pycurl.CAPATH: folder}
-    return {pycurl.CAPATH: None}
