@@ -1,6 +1,7 @@
 """What the bodies of requests have in common. A field whose value is `None` is left out."""
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from ..protocol.tagged import Json, JsonObject
 from .strict import is_strict
 
 _MAX_CACHE_KEY_LENGTH = 64
+_MAX_NAME_LENGTH = 64
 
 
 class BodyWriter:
@@ -54,6 +56,11 @@ def cache_key(thread_id: str) -> str:
     if len(thread_id) <= _MAX_CACHE_KEY_LENGTH:
         return thread_id
     return hashlib.sha256(thread_id.encode()).hexdigest()
+
+
+def call_name(name: str) -> str:
+    """A model can make up a name, such as `tools.run`, that would get its history refused."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:_MAX_NAME_LENGTH])
 
 
 def as_arguments(free_text: str) -> str:

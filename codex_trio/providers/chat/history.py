@@ -26,8 +26,7 @@ from ...protocol.items import (
     text_of,
 )
 from ...protocol.tagged import Json
-from ..body import as_arguments, present
-from ..names import call_name
+from ..body import as_arguments, call_name, present
 from .reply import reasoning_field
 
 _NO_AUDIO = "[audio left out]"

@@ -20,8 +20,7 @@ from ...protocol.items import (
     ResponseItem,
 )
 from ...protocol.tagged import Json
-from ..body import as_arguments
-from ..names import call_name
+from ..body import as_arguments, call_name
 
 # The service rejects an id of any other form, such as one that another provider made up.
 _ID_PREFIXES = {Message: "msg", Reasoning: "rs", FunctionCall: "fc", CustomToolCall: "ctc"}
