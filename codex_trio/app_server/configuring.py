@@ -54,9 +54,10 @@ def set_up(given: params.Opening, stored: StoredThread | None, flags: Sequence[s
         instructions=given.base_instructions,
     )
     asked = {key.partition(".")[0] for key in keys}
+    mode = stored and stored.settings.sandbox_policy.mode
     remembered = without_none(
         model=stored and stored.settings.model,
-        sandbox_mode=_mode_to_keep(stored) if "sandbox_workspace_write" in asked else None,
+        sandbox_mode=mode if "sandbox_workspace_write" in asked else None,
         model_provider=kept.model_provider,
         developer_instructions=kept.developer_instructions,
     )
@@ -89,10 +90,6 @@ class Models:
     def shared(self, model: Any) -> Model:
         arguments = [getattr(model, f.name) for f in dataclasses.fields(model) if f.init]
         return self._in_use.setdefault(repr((type(model), arguments)), model)
-
-
-def _mode_to_keep(stored: StoredThread | None) -> str | None:
-    return stored.settings.sandbox_policy.mode if stored else None
 
 
 def _has_work(service: Service) -> bool:

@@ -12,12 +12,11 @@ from .. import (
     Config,
     Engine,
     InvalidRequest,
-    RolloutDamaged,
     StoredThread,
+    StoreError,
     Thread,
     ThreadNotFound,
     ThreadOptions,
-    UnsupportedFormat,
 )
 from ..ports import ThreadStore
 from ..tools import user_commands
@@ -122,7 +121,7 @@ class Threads:
                     thread = self.show(await self._find(info.id), None)
                 except ThreadNotFound:  # It was deleted just now.
                     continue
-                except (RolloutDamaged, UnsupportedFormat) as error:
+                except StoreError as error:  # One that cannot be read must not hide the others.
                     self.client.outbox.notify("warning", {"message": f"Not listed: {error}"})
                     continue
                 if _is_wanted(thread, given):
