@@ -7,13 +7,13 @@ import trio
 
 from .. import CodexError, NotSubmitted, events
 from .choices import Choices
+from .concurrency import first_of
 from .conversation import Conversation, open_conversation
 from .display import Page, Transcript
 from .display.settings import safety
 from .editor import Editor, Key, Line, open_editor
 from .escaping import one_line, shortened
 from .following import Follower
-from .hosting import first_of
 from .output import Output, Sink
 from .questions import Question
 from .recovery import prompt_of, should_recover

@@ -1,8 +1,8 @@
 """The thread behind `codex-trio run`, from opening it to saying how to resume it."""
 
 import shlex
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 
 import click
 import trio
@@ -15,7 +15,6 @@ from .. import (
     StoredThread,
     Thread,
     ThreadInfo,
-    ThreadNotFound,
     ThreadOptions,
     open_engine,
     turns,
@@ -25,7 +24,7 @@ from .choices import Choices
 from .display import Page
 from .hosting import open_trace
 from .status import COMPLETED, FAILED
-from .storage import Store, name_of, newest_threads, store_at
+from .storage import Store, name_of, naming_the_store, newest_threads, store_at
 
 
 @frozen
@@ -95,7 +94,7 @@ async def open_conversation(choices: Choices) -> AsyncIterator[Conversation]:
                 await load(None)
                 thread = await engine.start_thread()
             else:
-                with _explaining_absence(id, store):
+                with naming_the_store(store, id, "check the id, or leave out --resume"):
                     thread = await engine.resume_thread(id, options_for=options_for)
             yield Conversation(thread, config, choices, store)
 
@@ -106,15 +105,6 @@ async def _chosen_id(engine: Engine, store: Store, choices: Choices) -> str | No
     if not (newest := await newest_threads(engine, 1)):
         raise click.ClickException(f"there are no threads in {name_of(store)}; leave out --last")
     return newest[0].id
-
-
-@contextmanager
-def _explaining_absence(id: str, store: Store) -> Iterator[None]:
-    try:
-        yield
-    except ThreadNotFound:
-        problem = f"there is no thread {id!r} in {name_of(store)}"
-        raise click.ClickException(f"{problem}; check the id, or leave out --resume") from None
 
 
 async def _check_folder(choices: Choices, stored: Settings) -> None:

@@ -31,8 +31,8 @@ from prompt_toolkit.layout import (
 )
 from prompt_toolkit.output.vt100 import Vt100_Output
 
+from .concurrency import open_plain_nursery
 from .escaping import inert
-from .hosting import open_plain_nursery
 from .output import write_all
 from .questions import Question
 

@@ -8,8 +8,8 @@ from functools import partial
 import trio
 
 from .. import EventStream, RequestClosed, Thread, events, turns
+from .concurrency import first_of
 from .display import Transcript
-from .hosting import first_of
 from .output import Output
 from .requests import Dialogue
 

@@ -5,22 +5,21 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 import trio
 
 from .. import CodexError
+from .concurrency import first_of
 from .escaping import inert, one_line
 from .output import json_line, write_all
 from .status import killed_by
 
 if TYPE_CHECKING:
     from ..testing import TraceWriter
-
-T = TypeVar("T")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -62,30 +61,6 @@ async def _until_signalled(main: Callable[[], Awaitable[int]]) -> int:
 
 async def _status_of_next(signals: AsyncIterator[int]) -> int:
     return killed_by(await anext(signals))
-
-
-async def first_of(*rivals: Callable[[], Awaitable[T]]) -> T:
-    """What the first to finish returns or raises. The others are cancelled, and waited for."""
-    results: list[T] = []
-
-    async def compete(rival: Callable[[], Awaitable[T]]) -> None:
-        results.append(await rival())
-        nursery.cancel_scope.cancel()
-
-    async with open_plain_nursery() as nursery:
-        for rival in rivals:
-            nursery.start_soon(compete, rival)
-    return results[0]
-
-
-@asynccontextmanager
-async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery that raises its first error as it is, so that `host` can report it in a line."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
 
 
 @contextmanager

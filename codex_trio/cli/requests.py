@@ -15,12 +15,12 @@ from .forms import fields_of
 from .questions import Ask, Question, can_ask
 
 #: For each word: what the menu says about it, and the answer. Its first letter will do.
-Choices: TypeAlias = Mapping[str, tuple[str, answers.Answer]]
+Menu: TypeAlias = Mapping[str, tuple[str, answers.Answer]]
 
 _NO = Deny("The user said no.")
 _ACCEPT = answers.Elicited("accept")
 _NO_WITH_REASON = "no; you can add a reason, as in: n use make instead", _NO
-_REFUSALS: Choices = {
+_REFUSALS: Menu = {
     "no": _NO_WITH_REASON,
     "quit": ("no, and abort the turn", Abort()),
 }
@@ -136,7 +136,7 @@ class Dialogue:
         wanted = request.permissions
         rows = [Row(line, "bold", f"  {BAR}") for line in _permission_lines(wanted)]
         self._show(request, "its sandbox widened, to:", rows, request.reason)
-        choices: Choices = {
+        choices: Menu = {
             "yes": ("yes, for this turn", answers.PermissionGrant(wanted, "turn")),
             "session": ("yes, for this session", answers.PermissionGrant(wanted, "session")),
             "no": ("no", _NO),  # A refused grant has no place for a reason.
@@ -169,14 +169,14 @@ class Dialogue:
         self.repeat()
 
 
-def _approvals(what: str) -> Choices:
+def _approvals(what: str) -> Menu:
     return {
         "yes": ("yes", Approve()),
         "session": (f"yes, and for {what} in the rest of this session", ApproveForSession()),
     }
 
 
-def _question(text: str, choices: Choices) -> Question[answers.Answer]:
+def _question(text: str, choices: Menu) -> Question[answers.Answer]:
     def read(line: str) -> answers.Answer | None:
         for word, (_, answer) in choices.items():
             if line.lower() in (word, word[0]):

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 import click
 
-from .. import Engine, ThreadInfo
+from .. import Engine, ThreadInfo, ThreadNotFound
 from ..stores import FileStore, PostgresStore
 
 Store: TypeAlias = FileStore | PostgresStore
@@ -25,11 +27,23 @@ def store_at(location: str | None) -> Store:
         return PostgresStore(location)
     if not location or _MEANT_FOR_A_DATABASE.search(location):
         raise click.UsageError("--store takes a folder, or a URL that starts with postgresql://")
+    if os.path.isfile(location):  # noqa: PTH113
+        raise click.UsageError(f"--store takes a folder, and {location!r} is a file")
     return FileStore(location)
 
 
 def name_of(store: Store) -> str:
     return repr(str(store.folder)) if isinstance(store, FileStore) else "the database"
+
+
+@contextmanager
+def naming_the_store(store: Store, id: str, advice: str) -> Iterator[None]:
+    """A thread that is not found may well be in another store."""
+    try:
+        yield
+    except ThreadNotFound:
+        problem = f"there is no thread {id!r} in {name_of(store)}"
+        raise click.ClickException(f"{problem}; {advice}") from None
 
 
 async def newest_threads(engine: Engine, count: int) -> list[ThreadInfo]:

@@ -11,9 +11,10 @@ from .escaping import one_line, shortened
 from .output import Output, columns
 from .recovery import prompt_of
 from .status import COMPLETED
-from .storage import Store, name_of, newest_threads
+from .storage import Store, name_of, naming_the_store, newest_threads
 
 _MARGIN = 9
+_WHERE_TO_LOOK = "`codex-trio threads list` has the ids"
 
 
 async def list_threads(store: Store, limit: int, *, as_json: bool) -> int:
@@ -36,7 +37,8 @@ async def list_threads(store: Store, limit: int, *, as_json: bool) -> int:
 async def show_thread(store: Store, id: str, *, as_json: bool) -> int:
     output = Output()
     async with open_engine(store=store) as engine:
-        thread = await engine.read_thread(id)
+        with naming_the_store(store, id, _WHERE_TO_LOOK):
+            thread = await engine.read_thread(id)
         commands = {} if as_json else user_commands(await store.read(id))
     if as_json:
         output.write_json(thread)
@@ -57,7 +59,8 @@ async def show_thread(store: Store, id: str, *, as_json: bool) -> int:
 async def delete_thread(store: Store, id: str, *, as_json: bool) -> int:
     output = Output()
     async with open_engine(store=store) as engine:
-        await engine.delete_thread(id)
+        with naming_the_store(store, id, _WHERE_TO_LOOK):
+            await engine.delete_thread(id)
     if as_json:
         output.write_json({"deleted": id})
     else:

@@ -180,3 +180,16 @@ def test_postgresql_and_its_password(cli, postgres):  # noqa: F811
         assert results[-1].returncode != 0
     assert not any(postgres.password in result.stdout + result.stderr for result in results)
     assert cli.rollouts() == []
+
+
+@pytest.mark.parametrize("command", ["show", "delete"])
+def test_a_missing_thread_names_the_store(cli, command):
+    done = cli.call("threads", command, "nothing", "--store", "elsewhere")
+    assert (done.returncode, f"'nothing' in '{cli.folder}/elsewhere'" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("command", [("threads", "list"), ("run", "Hi.")])
+def test_a_file_is_no_store(cli, command):
+    (cli.folder / "thread.jsonl").touch()
+    done = cli.call(*command, "--store", "thread.jsonl")
+    assert (done.returncode, "'thread.jsonl' is a file" in done.stderr) == (2, True)

@@ -9,11 +9,11 @@ from typing import Any
 
 import trio
 
-from ..children import run_child
-from ..hosting import open_plain_nursery
+from ..concurrency import open_plain_nursery
 from ..output import ERASE_LINE, Output, columns
 from ..reports import paragraph
 from ..status import COMPLETED, FAILED
+from ..subprocesses import run_child
 
 _SECONDS_BETWEEN_FRAMES = 0.2
 

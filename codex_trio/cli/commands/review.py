@@ -26,9 +26,10 @@ def review(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Review a change in a git repository, or whatever INSTRUCTIONS describe.
+    """Review a change in a git repository.
 
-    The reviewer can read, but not write. Its findings go to stdout and everything else to stderr.
+    INSTRUCTIONS can describe anything else to review. The reviewer can read, but not write. Its
+    findings go to stdout and everything else to stderr.
     """
     from ... import review as targets
     from ..choices import Choices

@@ -15,7 +15,7 @@ from ... import (
     inputs,
 )
 from ...testing import ScriptedModel, call, pause, say
-from ..children import run_child
+from ..subprocesses import run_child
 from .stage import Stage, next_event, user_texts
 
 #: A shell, its child, and a grandchild that is deaf to polite signals. The last prints all three.

@@ -11,7 +11,7 @@ from typing import Any
 import click
 import trio
 
-from .hosting import open_plain_nursery
+from .concurrency import open_plain_nursery
 
 
 async def run_child(module: str, *arguments: str, hear: Callable[[Any], object]) -> None:
