@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from ..protocol.errors import ToolError
 from ..protocol.settings import Settings
 from .files import read_file, resolved
 from .grants import granted_to
+from .nested import as_they_stand, nested_places
 from .rule_files import RuleFiles
-from .trusted_files import host_code, linked_settings, start_up_files
+from .trusted_files import host_code, import_folders, linked_settings, start_up_files
 
 #: Hidden until the user grants them. Relative ones are in the home folder.
 CREDENTIALS = (
@@ -40,6 +41,7 @@ CONFIG_CREDENTIALS = (
 )
 
 _MAX_LINKS = 40
+_REMEMBERED_SEARCHES = 1024
 
 
 class Permissions:
@@ -56,6 +58,8 @@ class Permissions:
         self._unreadable = [Path(path).expanduser() for path in unreadable]
         self._rules = rules or RuleFiles([])
         self._codex_home = codex_home
+        # Once for each thread: the search is slow, and a repository that it makes is its own.
+        self._nested = lru_cache(_REMEMBERED_SEARCHES)(lambda thread_id, root: nested_places(root))
 
     async def access(self, context: ToolContext[Any]) -> Access:
         """Raises `ToolError` if a writable root cannot be trusted."""
@@ -71,9 +75,8 @@ class Permissions:
 
     def hidden_by_default(self) -> tuple[str, ...]:
         hidden = [*self._unreadable, *self._codex_homes(), *_credentials()]
-        return tuple(
-            sys.intern(str(path)) for path in hidden
-        )  # Each thread may have its own tools.
+        # Interned, since each thread may have its own tools.
+        return tuple(sys.intern(str(path)) for path in hidden)
 
     def _private(self, context: ToolContext[Any]) -> list[Path]:
         chosen = [Path(context.settings.cwd, path) for path in self._unreadable]
@@ -123,6 +126,8 @@ class Permissions:
         trusted = [path for path in trusted if resolved(path) not in roots]
         around = [*above, *temporary] if roots else []
         nearby = [folder / name for folder in around for name in PROTECTED_NAMES]
+        nearby += as_they_stand(p for root in roots for p in self._nested(context.thread_id, root))
+        nearby += import_folders(roots, temporary) if roots else []
         nearby = [path for path in nearby if path not in projects + writes]
         read_only = [*map(resolved, guarded + trusted), *nearby]
         access = access.with_level("read", [p for p in read_only if access.level(p) == "write"])

@@ -9,8 +9,9 @@ import codex_trio
 from codex_trio import ApproveForSession, Deny
 from codex_trio.testing import call
 from codex_trio.tools import RuleFiles, coding_tools
+from codex_trio.tools.nested import MAX_PLACES
 
-from ..commands import command
+from ..commands import command, printed_in
 from .sandboxing import (
     answering,
     asks,
@@ -103,3 +104,47 @@ async def test_leaving_the_sandbox_names_a_program_from_the_workspace(work, monk
         request, _ = await answering(run, escalated(script), Deny())
     assert f"`ls` is {str(work / 'bin/ls')!r}" in request.reason
     assert not (work / "ran").exists()
+
+
+async def test_the_host_imports_from_nowhere_writable_but_a_projects_source(work, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(work.parent / "outside"))
+    folders = ["../outside/host", "user/site-packages", "src", ".", "../outside"]
+    for folder in folders:
+        (work / folder).mkdir(parents=True, exist_ok=True)
+        monkeypatch.syspath_prepend(work / folder)
+    async with sandboxed(work, sandbox=workspace_only(exclude_tmpdir_env_var=False)) as run:
+        scripts = [f"touch {folder}/new.txt" for folder in folders]
+        assert await succeeding(run, *scripts) == scripts[2:]
+
+
+async def test_nested_repositories_and_settings_are_read_only(work):
+    files = ["a/b/c/.git/config", "submodule/.git", "app/.codex/config.toml"]
+    for name in files:
+        write(work / name, "kept")
+    (work / "not yet").mkdir()
+    write(work / ".gitmodules", '[submodule "a"]\r\n\tpath = not yet\r\n\tpath = submodule\r\n')
+    async with sandboxed(work) as run:
+        denied = [f"echo x > {name}" for name in files] + ["mv a moved", "mkdir 'not yet/.git'"]
+        allowed = ["touch a/b/c/file", "touch submodule/file", "mkdir -p own/.git"]
+        assert await succeeding(run, *denied, *allowed) == allowed
+        assert await succeeding(run, *denied, "rm -r own") == ["rm -r own"]
+        write(work / "not yet/.git")
+        scripts = ["touch 'not yet/.git'", "touch 'not yet/file'"]
+        assert await succeeding(run, *scripts) == scripts[1:]
+
+
+async def test_a_nested_repository_opens_when_it_is_a_root(work):
+    write(work / "a/.git/config")
+    policy = workspace_only(writable_roots=(str(work / "a/.git"),))
+    async with sandboxed(work, sandbox=policy) as run:
+        assert await succeeding(run, "echo x > a/.git/config")
+
+
+async def test_past_the_limit_the_nearest_repositories_are_protected(work):
+    write(work / "near/.git/config")
+    for number in range(MAX_PLACES):
+        write(work / f"far/{number}/.git/config")
+    async with sandboxed(work) as run:
+        assert not await succeeding(run, "touch near/.git/config")
+        output = await run.do(command("touch far/*/.git/config 2>&1 | wc -l"))
+    assert int(printed_in(output)) == MAX_PLACES - 1
