@@ -24,7 +24,7 @@ import docstring_parser
 import msgspec
 
 from ..ports.tools import PreparedCall, ToolContext, ToolSpec
-from ..protocol.errors import ToolError
+from ..protocol.arguments import parse_arguments
 from ..protocol.events import ToolApprovalRequest
 from ..protocol.items import InputText, Part, ToolOutput
 from ..protocol.shapes import Shape, dump
@@ -56,10 +56,8 @@ class FunctionTool(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     async def prepare(self, arguments: str, context: ToolContext[Any]) -> PreparedCall:
-        try:
-            values = self._signature.parse(arguments)
-        except ValueError as error:
-            raise ToolError(f"Invalid arguments for {self.spec.name}: {error}") from None
+        parsed = parse_arguments(self.spec.name, self._signature.shape, arguments)
+        values = msgspec.structs.asdict(parsed)
         run = functools.partial(self._run, values, context)
         if await self._needs_approval(context, values):
             return PreparedCall(run, ToolApprovalRequest(self.spec.name, _as_data(values)))
@@ -193,11 +191,8 @@ class _Signature:
             else:
                 fields.append(_field(parameter, hint, descriptions.get(name)))
         struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-        self._shape = Shape(struct)
-        self.schema = {key: value for key, value in self._shape.schema.items() if key != "title"}
-
-    def parse(self, arguments: str) -> dict[str, Any]:
-        return msgspec.structs.asdict(self._shape.parse(arguments.strip() or "{}"))
+        self.shape = Shape(struct)
+        self.schema = {key: value for key, value in self.shape.schema.items() if key != "title"}
 
     def bind(self, values: dict[str, Any], context: ToolContext[Any]) -> inspect.BoundArguments:
         bound = self._signature.bind_partial()
