@@ -188,6 +188,14 @@ def test_the_codex_rules_leave_out_our_guarantees(fault):
     assert "TASK-12" in verifier.exercised
 
 
+def test_a_rule_that_the_codex_rules_let_pass_is_not_called_exercised():
+    assert "TURN-9" in fed(parked(), "codex").exercised
+    assert "TURN-9" not in fed(TAMPERED["a steer not handed back"][1](), "codex").exercised
+    with_mail = recorded(START, "wait request", "mail m", "interrupt", script=["gated"])
+    assert "MAIL-12" in fed(with_mail).exercised
+    assert "MAIL-12" not in fed(with_mail, "codex").exercised
+
+
 def test_a_violation_names_the_entry_and_what_was_expected():
     entries = simple().without("on_turn_start")
     with pytest.raises(Violation, match=r"HOOK-3 is broken at entry .* 'on_turn_start'") as caught:

@@ -176,7 +176,7 @@ def ended(state: State, action: Action) -> Move:
         disk=disk,
     )
     if state.mailbox and turn.stop:
-        rules += ("MAIL-11", "MAIL-12")
+        rules += ("MAIL-11",) if "G3" in state.waived else ("MAIL-11", "MAIL-12")
     return (_vacated(state) if state.waiting or state.phase == "closing" else state), rules
 
 
@@ -202,10 +202,11 @@ def _check_ending(state: State, turn: Turn, ending: Ending) -> tuple[str, ...]:
         raise Forbidden("TASK-12", "TurnComplete, since the turn finished first")
     elif turn.failed is not None and turn.failed != (ending.reason == "failed"):
         raise Forbidden("EVENT-5", f"TurnComplete with {'an' if turn.failed else 'no'} error")
-    if ending.undelivered != _reportable(turn.pending):
+    if not (hands_back := ending.undelivered == _reportable(turn.pending)):
         forbid(state, "G3", f"undelivered to be {[input.text for input in turn.pending]}")
     if turn.stop:
-        return ("TASK-8", "TASK-12", "TASK-13", "TURN-9", "HOOK-6", "G1", "G2", "G3", "G9")
+        rules = ("TASK-8", "TASK-12", "TASK-13", "HOOK-6", "G1", "G2", "G3", "G9")
+        return (*rules, "TURN-9") if hands_back else rules
     return ("TASK-6", "TASK-12", "TASK-15", "ROUTE-13", "EVENT-5", "G1", "G3", "G9")
 
 
