@@ -1,6 +1,7 @@
 """The state diagram in docs/semantics.md. Print it with `python -m codex_trio.spec.diagram`."""
 
 from collections import defaultdict
+from itertools import groupby
 
 from .model.state import Action, State
 from .search import Bound, transitions
@@ -25,14 +26,18 @@ def _label(action: Action) -> str:
 
 
 def state_diagram() -> str:
-    """Mermaid source, with an arrow for each way in which a search saw the stage change."""
+    """Plain text, with an arrow for each way in which a search saw the stage change."""
     labels = defaultdict(set)
     for before, action, after, _ in transitions(Bound(ops=2, calls=0, faults=0)):
         if (arrow := (stage(before), stage(after)))[0] != arrow[1]:
             labels[arrow].add(_label(action))
     arrows = sorted(labels, key=lambda arrow: [_STAGES.index(name) for name in arrow])
-    lines = [f"    {a} --> {b}: {', '.join(sorted(labels[a, b]))}" for a, b in arrows]
-    return "\n".join(["stateDiagram-v2", "    [*] --> Closed", *lines]) + "\n"
+    lines = []
+    for start, group in groupby(arrows, key=lambda arrow: arrow[0]):
+        for index, (_, end) in enumerate(group):
+            causes = ", ".join(sorted(labels[start, end]))
+            lines.append(f"{'' if index else start:8} --> {end:8}  {causes}\n")
+    return "".join(lines)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ RULE = r"G\d+|[A-Z]{4,}-\d+"
 
 
 def test_the_diagram_is_current():
-    assert f"```mermaid\n{state_diagram()}```" in SEMANTICS
+    assert f"```text\n{state_diagram()}```" in SEMANTICS
 
 
 def test_the_tables_say_which_rules_the_model_checks():
