@@ -36,9 +36,11 @@ def test_the_first_attempt_fails_as_the_manual_shows_and_is_replayed(shop):
     assert "FAILED tests/test_refund.py::test_a_refund_is_all_or_nothing[hasty]" in found
     assert "site-packages" not in found
     assert "codex_trio/" not in found
-    for line in ("assert 0 == 500", "chosen: side 2 starts now", "ends with Cancelled"):
-        assert line in found
-        assert line in (DOCS / "testing.md").read_text()
+    shown = (DOCS / "testing.md").read_text().split("```text\n")[1].partition("...\n```")[0]
+    rest = found
+    for line in shown.splitlines():
+        assert line in rest
+        rest = rest[rest.index(line) + len(line) :]
 
     replayed = run_tests(shop, "--runxfail", *replay_command(found))
     assert "1 failed, 3 deselected" in replayed
