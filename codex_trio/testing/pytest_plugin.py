@@ -94,11 +94,12 @@ def _function_scoped_fixtures(item: pytest.Function) -> list[str]:
     ]
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
+@pytest.hookimpl(hookwrapper=True, trylast=True)  # Inside the one that sets a time limit.
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Result[None], None]:
     if (name := _name(item)) is None:
         yield
         return
+    from .alarms import alarm_as_interrupt
     from .overrides import OVERRIDES, Overrides
 
     config = item.config
@@ -114,8 +115,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
             tell=lambda text: item.user_properties.append((_NOTE, text)),
         )
     )
-    yield
+    with alarm_as_interrupt() as raised:
+        result = yield
     OVERRIDES.reset(token)
+    if raised:
+        result.force_exception(raised[0])
 
 
 @pytest.hookimpl(hookwrapper=True)

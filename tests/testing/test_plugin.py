@@ -172,3 +172,36 @@ def test_a_run_that_does_not_use_it_imports_nothing_more(run):
             assert not {"trio", "attrs", "hypothesis"} & sys.modules.keys()
     """
     assert "1 passed" in run(source).stdout
+
+
+def test_a_time_limit_ends_a_search_as_itself(run):
+    source = """
+        # imports
+        import signal
+        from hypothesis.stateful import invariant
+
+        def ring():
+            signal.raise_signal(signal.SIGALRM)
+
+        @explore
+        async def test_in_a_task():
+            ring()
+
+        class Mine(ThreadMachine):
+            @invariant()
+            def between_steps(self):
+                if not hasattr(Mine, "has_rung"):
+                    Mine.has_rung = True
+                    ring()
+
+        TestMine = Mine.TestCase
+
+        @explore(schedules=2)
+        async def test_the_next_one_runs(): pass
+    """
+    found = run(source, "--timeout=100", plugins=["timeout"]).stdout
+    assert "2 failed, 1 passed" in found
+    assert len(re.findall(r"^E +Failed: Timeout", found, re.MULTILINE)) == 2
+    assert "in test_in_a_task" in found
+    assert "deterministic" not in found
+    assert "Replay" not in found

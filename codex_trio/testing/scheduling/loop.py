@@ -114,6 +114,7 @@ class Loop:
         watcher: Any = _Watcher(task_spawned=self._on_spawn, task_scheduled=self._on_wake)
         trio.lowlevel.add_instrument(watcher)
 
+    @trio.lowlevel.enable_ki_protection
     async def _root(self) -> None:
         async with trio.open_nursery() as self.nursery:
             while True:
@@ -198,6 +199,7 @@ class Loop:
                     task.abort(None)
                     reschedule(task.trio_task)
 
+    @trio.lowlevel.enable_ki_protection  # Trio drops an instrument that raises, even for Ctrl-C.
     def _on_spawn(self, trio_task: trio.lowlevel.Task) -> None:
         function = trio_task.coro.cr_code.co_name
         unnamed = trio_task.name.endswith((f".{function}", ".<lambda>"))
@@ -228,6 +230,7 @@ class Loop:
         self._uses[role, text] = uses = self._uses[role, text] + 1
         return text if uses == 1 else f"{text}#{uses}"
 
+    @trio.lowlevel.enable_ki_protection
     def _on_wake(self, trio_task: trio.lowlevel.Task) -> None:
         task = self.tasks.get(trio_task)
         if task is not None and not task.parked:
