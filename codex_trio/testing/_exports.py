@@ -9,13 +9,13 @@ from .scheduling import (
     Exhaustive,
     ReplayStringError,
     Report,
+    RunLimits,
     Starving,
     Sticky,
     Uncontrolled,
     Uniform,
     portfolio,
 )
-from .scheduling import Limits as RunLimits
 from .scripted import Move, Pause, ScriptedModel, call, cut, delay, error, pause, say
 from .simulation import FAULTS, Crashed, Sim
 from .store_contract import StoreContract

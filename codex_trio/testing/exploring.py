@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, overload
 from .overrides import OVERRIDES, fail_with, insist_on_reached, judge_replay, pass_on_skip
 from .scheduling import (
     Exhaustive,
-    Limits,
     Report,
     Run,
+    RunLimits,
     Scenario,
     Strategy,
     decode_replay,
@@ -40,7 +40,7 @@ def explore(
     seed: int = ...,
     strategy: Strategies = ...,
     faults: bool | Collection[str] = ...,
-    limits: Limits = ...,
+    limits: RunLimits = ...,
     replay: str | None = ...,
 ) -> Callable[[Body], Test]: ...
 def explore(
@@ -51,7 +51,7 @@ def explore(
     seed: int = 0,
     strategy: Strategies = portfolio,
     faults: bool | Collection[str] = False,
-    limits: Limits = DEFAULT_LIMITS,
+    limits: RunLimits = DEFAULT_LIMITS,
     replay: str | None = None,
 ) -> Test | Callable[[Body], Test]:
     """Turn an `async def` test into a plain one that runs its body once for each schedule.

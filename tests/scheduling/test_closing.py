@@ -7,9 +7,10 @@ import pytest
 import trio
 from trio.lowlevel import checkpoint
 
-from codex_trio.testing.scheduling import Run, Uncontrolled, portfolio, search
+from codex_trio.testing.scheduling import Run, Uncontrolled, portfolio
 
 from . import programs
+from .searching import search
 
 
 async def shielded_sleep():

@@ -13,10 +13,10 @@ from trio.lowlevel import checkpoint
 from codex_trio.testing.scheduling import (
     Deadlock,
     EndlessTime,
-    Limits,
     Livelock,
     Replay,
     Run,
+    RunLimits,
     Switch,
     Uncontrolled,
     current_run,
@@ -225,7 +225,7 @@ def test_a_run_that_never_ends_meets_a_limit(seconds, hang):
         for _ in itertools.count():
             await trio.sleep(seconds)
 
-    with Run(limits=Limits(steps=100, jumps=10)) as run:
+    with Run(limits=RunLimits(steps=100, jumps=10)) as run:
         run.spawn(forever)
         with pytest.raises(hang, match=r"forever (runs|waits) at .*test_run.py:\d+"):
             run.finish()
@@ -306,6 +306,22 @@ def test_ctrl_c_reaches_the_driver(inside_a_task):
     with pytest.raises(KeyboardInterrupt):
         drive()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_while_a_task_is_being_spawned():
+    class Name(str):
+        def endswith(self, *_):
+            signal.raise_signal(signal.SIGINT)
+            return False
+
+    async def spawn():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trio.sleep_forever, name=Name("child"))
+
+    with pytest.raises(KeyboardInterrupt), Run() as run:
+        run.finish(run.spawn(spawn))
+    with Run() as run:
+        run.finish(run.spawn(trio.sleep, 1))
 
 
 def test_misuse_is_refused():

@@ -12,9 +12,9 @@ from codex_trio.testing.scheduling import (
     PCT,
     Deadlock,
     Exhaustive,
-    Limits,
     Livelock,
     Nondeterminism,
+    RunLimits,
     Scenario,
     Starving,
     Sticky,
@@ -24,11 +24,10 @@ from codex_trio.testing.scheduling import (
     decode_replay,
     minimise,
     portfolio,
-    replay,
-    search,
 )
 
 from . import programs
+from .searching import replay, search
 
 STRATEGIES = [Uniform, Sticky, Starving, PCT, portfolio, Exhaustive(2)]
 
@@ -146,7 +145,7 @@ def test_a_livelock_gives_a_short_report():
             nursery.start_soon(spin)
             nursery.start_soon(spin)
 
-    report = search(main, limits=Limits(steps=3000))
+    report = search(main, limits=RunLimits(steps=3000))
     assert isinstance(report.error, Livelock)
     assert report.schedule == ()
     assert len(str(report).splitlines()) < 200
@@ -195,6 +194,7 @@ def test_runs_are_the_same_in_other_processes():
 import sys
 from codex_trio.testing.scheduling import *
 from tests.scheduling import programs
+from tests.scheduling.searching import replay, search
 with Run(portfolio(0)) as run:
     task = run.spawn(programs.crowd)
     run.finish()

@@ -1,8 +1,9 @@
 import trio
 
-from codex_trio.testing.scheduling import Exhaustive, Run, Uniform, search
+from codex_trio.testing.scheduling import Exhaustive, Run, Uniform
 
 from . import programs
+from .searching import search
 
 GOLDEN = """\
 step  main

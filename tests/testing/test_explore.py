@@ -9,7 +9,7 @@ import trio
 
 from codex_trio import tool
 from codex_trio.testing import PCT, Exhaustive, ScriptedModel, Uniform, call, explore, say
-from codex_trio.testing.scheduling import Deadlock, Limits, Livelock, Uncontrolled
+from codex_trio.testing.scheduling import Deadlock, Livelock, RunLimits, Uncontrolled
 
 from .support import Account, failure_of
 
@@ -202,7 +202,7 @@ def test_a_hang_says_who_waits_where():
 
 
 def test_limits_bound_a_run():
-    @explore(limits=Limits(steps=5))
+    @explore(limits=RunLimits(steps=5))
     async def test():
         for _ in range(10):
             await trio.lowlevel.checkpoint()

@@ -39,7 +39,7 @@ class CommandHooks(Extension):
     """Runs `hooks`, unsandboxed and with the host's environment. Pass it in `services=`.
 
     A prompt that its hooks have not passed within `prompt_deadline` seconds is refused. That must
-    be less than `Limits.hook_deadline`, after which the thread would go on without them.
+    be less than `Limits.hook_deadline`, after which the thread would give up on them.
     """
 
     ops = ()

@@ -1,4 +1,4 @@
-"""Litmus files. See docs/semantics.md."""
+"""Litmus files. See docs/litmus.md."""
 
 import re
 from collections.abc import Callable, Mapping

@@ -153,7 +153,7 @@ async def _give_up(scope: trio.CancelScope, steps: int) -> None:
 
 
 async def _run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
-    turns = stage.sim.monitors
+    require = stage.sim.monitors.require
     try:
         result = await thread.run(f"u{n}", on_request=partial(_handle, decision))
     except TurnNotCompleted:
@@ -162,11 +162,11 @@ async def _run(stage: Stage, thread: Thread, n: int, decision: str) -> None:
         active = thread.active_turn
         is_ours = active and any(getattr(item, "text", "") == f"u{n}" for item in active.items[:1])
         is_stopped = not is_ours or not thread.statistics().open_handles or stage.has_moved_a_turn
-        turns.require("G2", is_stopped, "a turn outlived the cancelled call of run")
+        require("G2", is_stopped, "a turn outlived the cancelled call of run")
         raise
     else:
         is_active = thread.active_turn and thread.active_turn.id == result.turn_id
-        turns.require("G1", not is_active, "run returned before its turn had ended")
+        require("G1", not is_active, "run returned before its turn had ended")
 
 
 def _handle(decision: str, request: events.Request) -> answers.Answer:

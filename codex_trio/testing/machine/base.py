@@ -17,6 +17,8 @@ from .stage import Stage
 
 #: As an action's `steps`: go on until no task can run.
 UNTIL_QUIET = -1
+#: The attributes that Hypothesis's decorators set.
+RULE, INVARIANT = "hypothesis_stateful_rule", "hypothesis_stateful_invariant"
 
 
 class Action(NamedTuple):
@@ -132,7 +134,7 @@ class ThreadMachine:
             rule = partial(getattr(self, action.name), **action.arguments)
             if inspect.iscoroutinefunction(rule):
                 stage.start_client(name, lambda *_: rule())
-            elif _is_allowed(self, rule.func, "hypothesis_stateful_rule"):
+            elif _is_allowed(self, rule.func, RULE):
                 rule()
         steps = 0
         while steps != action.steps and sim.step():
@@ -158,8 +160,8 @@ class ThreadMachine:
         return isinstance(error, AssertionError)
 
     def _check_invariants(self) -> None:
-        for invariant in marked(type(self), "hypothesis_stateful_invariant").values():
-            if _is_allowed(self, invariant, "hypothesis_stateful_invariant"):
+        for invariant in marked(type(self), INVARIANT).values():
+            if _is_allowed(self, invariant, INVARIANT):
                 invariant(self)
 
 
@@ -168,7 +170,7 @@ def marked(machine: type, marker: str) -> dict[str, Any]:
     return _marked(machine, marker)
 
 
-@functools.cache
+@functools.cache  # Apart, since mypy does not take a `type[ThreadMachine]` for hashable.
 def _marked(machine: type, marker: str) -> dict[str, Any]:
     members = inspect.getmembers_static(machine)
     return {name: member for name, member in members if hasattr(member, marker)}

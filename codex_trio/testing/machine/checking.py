@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from ..scheduling import ReplayStringError, Report, Strategy, decode_replay, portfolio
 from .actions import KINDS, Kind
-from .base import UNTIL_QUIET, Action, ThreadMachine, marked
+from .base import RULE, UNTIL_QUIET, Action, ThreadMachine, marked
 from .engine_machine import EngineMachine
 from .tree_machine import TreeMachine
 
@@ -107,7 +107,7 @@ def _action(row: object, machine: type[ThreadMachine]) -> Action:
     match row:
         case [str(name), int(number), dict(arguments), int(steps)]:
             options = KINDS[name].options if name in machine._kinds() else None
-            if name in marked(machine, "hypothesis_stateful_rule") or (
+            if name in marked(machine, RULE) or (
                 options is not None
                 and arguments.keys() == options.keys()
                 and all(value in options[key] for key, value in arguments.items())

@@ -27,11 +27,10 @@ from ..scheduling import Attempt, ReplayStringError, Run, portfolio
 from ..scheduling.locations import printable
 from ..simulation.sim import known_faults
 from .actions import KINDS
-from .base import UNTIL_QUIET, Action, ThreadMachine, marked
+from .base import INVARIANT, RULE, UNTIL_QUIET, Action, ThreadMachine, marked
 from .checking import STEPS, replay_machine
 
 DEFAULT_SCHEDULES = 500
-_RULE = "hypothesis_stateful_rule"
 
 
 @define
@@ -65,20 +64,20 @@ def _check_definition(machine: type[ThreadMachine]) -> None:
     known_faults(machine.faults)
     for name in marked(machine, "hypothesis_stateful_initialize_rule"):
         raise TypeError(f"{name}: @initialize is not supported; set state up in make_context")
-    for name, method in marked(machine, _RULE).items():
-        own: Rule = getattr(method, _RULE)
+    for name, method in marked(machine, RULE).items():
+        own: Rule = getattr(method, RULE)
         if name in KINDS or hasattr(ThreadMachine, name):
             raise TypeError(f"{name}: ThreadMachine uses this name; give your rule another")
         is_interactive = any(drawn in (st.data(), st.runner()) for drawn in own.arguments.values())
         if own.targets or own.bundles or is_interactive:
             raise TypeError(f"{name}: a rule cannot use a Bundle, data() or runner()")
-    for name in ("make_context", "at_end", *marked(machine, "hypothesis_stateful_invariant")):
+    for name in ("make_context", "at_end", *marked(machine, INVARIANT)):
         if inspect.iscoroutinefunction(inspect.unwrap(getattr(machine, name))):
             raise TypeError(f"{name}: this is called between steps, so it cannot be async")
 
 
 def _with_playable_rules(machine: type[ThreadMachine]) -> type[ThreadMachine]:
-    rules = {name: _playable(getattr(own, _RULE)) for name, own in marked(machine, _RULE).items()}
+    rules = {name: _playable(getattr(own, RULE)) for name, own in marked(machine, RULE).items()}
     names = {"__module__": machine.__module__, "__qualname__": machine.__qualname__}
     return type(machine.__name__, (machine,), rules | names)
 
@@ -94,7 +93,7 @@ def _playable(own: Rule) -> Callable[..., Any]:
             await plain(machine, **arguments)
 
     method = client if inspect.iscoroutinefunction(inspect.unwrap(own.function)) else plain
-    setattr(method, _RULE, own)
+    setattr(method, RULE, own)
     return method
 
 
@@ -226,6 +225,6 @@ def _state_machine(machine: type[ThreadMachine], findings: _Findings) -> Any:
         for number in range((kind.weight + 2) // 3):  # Hypothesis gives each rule the same weight.
             options = {key: st.sampled_from(values) for key, values in kind.options.items()}
             add_rule(f"{name}_{number}", name, options)
-    for name, method in marked(machine, _RULE).items():
-        add_rule(f"own_{name}", name, getattr(method, _RULE).arguments)
+    for name, method in marked(machine, RULE).items():
+        add_rule(f"own_{name}", name, getattr(method, RULE).arguments)
     return Driver

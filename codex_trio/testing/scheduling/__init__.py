@@ -3,14 +3,7 @@
 A *step* runs one task to its next checkpoint. In the *default order*, a task runs until it blocks
 or has spun for 20 steps, and then the one that has been ready longest takes over; the clock
 advances only when no task is ready, and every `choose` gives 0. A *schedule* is a run's
-*departures* from that order. There are three levels of control.
-
-**Search an async function.** A failure comes back minimised, with a timeline and a replay string::
-
-    report = search(main, schedules=1000, seed=0)   # or strategy=Exhaustive(departures=2)
-    if report.error:
-        print(report)
-        replay(main, report.replay)
+*departures* from that order. `@explore` and the machines are built on what follows.
 
 Code under test reaches its run through `current_run()`: ``choose(2, "flush fails")`` is a fault
 point, ``note(event)`` adds to the timeline, and ``freeze(task)`` crashes a tree of tasks. A
@@ -55,9 +48,8 @@ from .locations import Location
 from .minimising import failure_kind, minimise
 from .replay_string import Recording, decode_replay, encode_replay
 from .reports import Attempt, Report, Scenario
-from .run import Limits, Run, current_run
+from .run import Run, RunLimits, current_run
 from .schedule import Choice, Departure, Point, Strategy, Switch
-from .searching import replay, search
 from .strategies import PCT, Exhaustive, Replay, Starving, Sticky, Uniform, portfolio
 from .task import Task
 from .timeline import Timeline
@@ -71,7 +63,6 @@ __all__ = [
     "EndlessTime",
     "Exhaustive",
     "Hang",
-    "Limits",
     "Livelock",
     "Location",
     "Nondeterminism",
@@ -81,6 +72,7 @@ __all__ = [
     "ReplayStringError",
     "Report",
     "Run",
+    "RunLimits",
     "Scenario",
     "Starving",
     "Sticky",
@@ -96,6 +88,4 @@ __all__ = [
     "failure_kind",
     "minimise",
     "portfolio",
-    "replay",
-    "search",
 ]

@@ -15,11 +15,11 @@ class Deadlock(Hang):
 
 
 class Livelock(Hang):
-    """Tasks kept running past `Limits.steps`."""
+    """Tasks kept running past `RunLimits.steps`."""
 
 
 class EndlessTime(Hang):
-    """Timers kept firing past `Limits.jumps`."""
+    """Timers kept firing past `RunLimits.jumps`."""
 
 
 class Uncontrolled(Exception):

@@ -13,7 +13,7 @@ from .errors import Nondeterminism, ReplayStringError, Uncontrolled, leaves
 from .locations import printable
 from .minimising import failure_kind, minimise
 from .replay_string import encode_replay
-from .run import DEFAULT_LIMITS, Limits, Run
+from .run import DEFAULT_LIMITS, Run, RunLimits
 from .schedule import Choice, Departure, Strategy, Switch
 from .strategies import Exhaustive, Replay
 
@@ -77,7 +77,7 @@ class Scenario:
     """
 
     play: Callable[[Run, Sequence[Any]], object]
-    limits: Limits = DEFAULT_LIMITS
+    limits: RunLimits = DEFAULT_LIMITS
     kind: Callable[[BaseException], Hashable] = failure_kind
     """Which failures count as the same while minimising."""
     simpler: Callable[[Any], Iterable[Any]] = lambda action: ()

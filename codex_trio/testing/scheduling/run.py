@@ -23,7 +23,7 @@ _CURRENT = trio.lowlevel.RunVar["Run | None"]("controlled run", default=None)
 
 
 @attrs.frozen(kw_only=True)
-class Limits:
+class RunLimits:
     """How long one run may go on before it counts as hung."""
 
     steps: int = attrs.field(default=50_000, validator=attrs.validators.gt(0))
@@ -31,7 +31,7 @@ class Limits:
     """How often the clock may advance, by however much."""
 
 
-DEFAULT_LIMITS = Limits()
+DEFAULT_LIMITS = RunLimits()
 
 
 def current_run() -> "Run":
@@ -54,7 +54,7 @@ class Run:
         self,
         strategy: Strategy | None = None,
         *,
-        limits: Limits = DEFAULT_LIMITS,
+        limits: RunLimits = DEFAULT_LIMITS,
         tracing: bool = False,
     ) -> None:
         if trio.lowlevel.in_trio_run():
@@ -237,9 +237,8 @@ class Run:
                 Livelock, f"still going after {self.steps} steps (no time passes while tasks run)"
             )
         task = default = chooser.default(ready)
-        while (timer := chooser.strategy.race_timers and loop.next_deadline() < math.inf) or len(
-            ready
-        ) > 1:
+        races_timers = chooser.strategy.race_timers
+        while (timer := races_timers and loop.next_deadline() < math.inf) or len(ready) > 1:
             if picked := chooser.pick(ready, default, timer, forced):
                 task = picked
                 break

@@ -6,11 +6,11 @@ from itertools import count
 
 import attrs
 
-from .replay_string import decode_replay
-from .reports import Report, Scenario
-from .run import DEFAULT_LIMITS, Limits, Run
-from .schedule import Strategy
-from .strategies import Exhaustive, portfolio
+from codex_trio.testing.scheduling.replay_string import decode_replay
+from codex_trio.testing.scheduling.reports import Report, Scenario
+from codex_trio.testing.scheduling.run import DEFAULT_LIMITS, Run, RunLimits
+from codex_trio.testing.scheduling.schedule import Strategy
+from codex_trio.testing.scheduling.strategies import Exhaustive, portfolio
 
 
 def search(
@@ -19,7 +19,7 @@ def search(
     schedules: int = 1000,
     seed: int = 0,
     strategy: Callable[[int], Strategy] | Exhaustive = portfolio,
-    limits: Limits = DEFAULT_LIMITS,
+    limits: RunLimits = DEFAULT_LIMITS,
     payload: object = None,
 ) -> Report:
     """Run `async_fn` under up to `schedules` schedules, and explain the first that fails.
@@ -49,7 +49,7 @@ def search(
 
 
 def replay(
-    async_fn: Callable[[], Awaitable[object]], string: str, *, limits: Limits = DEFAULT_LIMITS
+    async_fn: Callable[[], Awaitable[object]], string: str, *, limits: RunLimits = DEFAULT_LIMITS
 ) -> Report:
     """Run `async_fn` under the schedule in a replay string. The report always has a timeline."""
     schedule, payload = decode_replay(string)
@@ -57,7 +57,7 @@ def replay(
 
 
 def _scenario(
-    async_fn: Callable[[], Awaitable[object]], limits: Limits, payload: object
+    async_fn: Callable[[], Awaitable[object]], limits: RunLimits, payload: object
 ) -> Scenario:
     def play(run: Run, actions: Sequence[object]) -> None:
         run.finish(run.spawn(async_fn, name="main"))
