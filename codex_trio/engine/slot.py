@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
 import trio
-from attrs import evolve
 from opentelemetry.trace import INVALID_SPAN, Tracer, use_span
 
 from ..ports import System
@@ -169,6 +168,8 @@ class Slot:
 
     async def interrupt(self, expected_turn_id: str | None) -> bool:
         """Stop the turn, whether it runs here or was left unfinished."""
+        if self.turn is None and expected_turn_id is None:
+            await self.cancel_work()  # A user's command may have outlived its turn (SHELL-8).
         opened = self._state.open_turn
         if opened is None or expected_turn_id not in (None, opened.id):
             return False
@@ -253,10 +254,7 @@ class Slot:
         opened = self._state.open_turn
         if opened is None:
             return self._unannounced
-        turn = opened.view()
-        if self.turn is not None:
-            return turn
-        return evolve(turn, pending=turn.pending + tuple(m.mail for m in self._state.mailbox))
+        return opened.view() if self.turn else self._state.as_unfinished(opened)
 
     def find_turn(self, turn_id: str) -> Turn | None:
         if (turn := self.unended()) is not None and turn.id == turn_id:

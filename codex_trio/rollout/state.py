@@ -74,7 +74,13 @@ class ThreadState:
 
     @property
     def turns(self) -> tuple[Turn, ...]:
-        return (*self.ended_turns, *([self.open_turn.view()] if self.open_turn else []))
+        opened = self.open_turn
+        return (*self.ended_turns, *([self.as_unfinished(opened)] if opened else []))
+
+    def as_unfinished(self, opened: OpenTurn) -> Turn:
+        """While no worker runs a turn, waiting mail counts as its pending input (G3)."""
+        turn = opened.view()
+        return evolve(turn, pending=turn.pending + tuple(m.mail for m in self.mailbox))
 
     @property
     def has_trigger_mail(self) -> bool:

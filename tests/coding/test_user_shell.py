@@ -207,6 +207,20 @@ async def test_a_command_from_an_earlier_turn_is_still_stopped(agent, ending):
     assert [end.ending for end in run.seen(events.ExecCommandEnd)] == ["stopped"]
 
 
+async def test_an_interrupt_stops_a_command_on_an_idle_thread(agent):
+    """SHELL-8: unless it names a turn that has ended."""
+    async with agent() as run:
+        _, hold = await held_turn(run)
+        await run.thread.shell(STRAYS["forks twice"] + "\nsleep 600")
+        pid = await run.number()
+        hold.release()
+        await run.thread.interrupt((await run.next(events.TurnComplete)).turn_id)
+        assert exists(pid)
+        assert not await run.thread.interrupt()
+        assert not exists(pid)
+        assert (await run.next(events.ExecCommandEnd)).ending == "stopped"
+
+
 async def test_a_shell_turn_hands_steers_back_and_cannot_be_suspended(agent, tmp_path):
     """SHELL-9: no model would read them, and the command cannot move to another worker."""
     gate = Gate(tmp_path)

@@ -237,6 +237,17 @@ async def test_reading_claims_nothing():
         assert await loaded(reader) == []
 
 
+async def test_an_unfinished_turn_shows_its_mail_whether_or_not_it_is_loaded():
+    """G3, G6."""
+    async with open_engine(model=ScriptedModel([hold := pause()])) as engine:
+        await begin(thread := await engine.start_thread(id="t"), hold)
+        await thread.perform(letter := mail("Psst"))
+        await thread.suspend()
+        unloaded = await engine.read_thread("t")
+        assert unloaded.turns[0].pending == (letter.communication,)
+        assert unloaded.turns == (await engine.resume_thread("t")).turns
+
+
 async def test_threads_are_listed_by_metadata_and_in_pages():
     """The most recently written comes first. An unused thread is not there."""
     async with open_engine(model=obliging()) as engine:

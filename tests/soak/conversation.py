@@ -168,10 +168,7 @@ class Conversation:
         self.verify()
 
     def compare(self, stored):
-        views = (
-            (*(turn for turn in view.turns if turn.status != "in_progress"), *view.history)
-            for view in (self.thread, stored)
-        )
+        views = ((*view.turns, *view.history) for view in (self.thread, stored))
         for live, read in zip_longest(*views):
             if live != read:
                 self.report.fail("stored thread", f"{self.id} had {live}, but stored {read}")
