@@ -81,8 +81,9 @@ class Jobs:
             if not await job.join(deadline):
                 errors.append(TimeoutError(f"no result after {deadline:g} seconds"))
         finally:
-            with trio.CancelScope(shield=True):
-                await job.stop(self._grace_period)
+            if not job.done.is_set():
+                with trio.CancelScope(shield=True):
+                    await job.stop(self._grace_period)
         if results:
             return results[0]
         raise errors[0] if errors else CtrlC("the thread is being torn down")
