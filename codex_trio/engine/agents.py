@@ -111,14 +111,14 @@ class Agents:
 
     async def list(self) -> tuple[AgentInfo, ...]:
         root = self._family.root
-        await Agents(root).restore()
+        await root.agents.restore()
         return tuple(map(info_of, [root, *root.family.descendants()]))
 
     # Finding and writing to an agent
 
     async def _find(self, target: str, *, below: bool = False) -> "Session":
         root, own = self._family.root, self._family.path
-        await Agents(root).restore()
+        await root.agents.restore()
         await trio.lowlevel.checkpoint_if_cancelled()
         path = posixpath.normpath(posixpath.join(own, target))
         if below and not path.startswith(f"{own}/"):
@@ -200,7 +200,7 @@ class Agents:
                     await self._load(path, known.thread_id)
                 if (child := family.agents.get(path)) is not None:
                     await child.ready.wait()
-                    await Agents(child).restore(wake=wake)
+                    await child.agents.restore(wake=wake)
                     is_whole &= child.family.is_restored
                     if wake:
                         await go_on(child)

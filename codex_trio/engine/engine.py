@@ -170,12 +170,15 @@ class Engine:
 
         An unfinished turn is recovered, since new input would end it. Many callers may ask at once.
         """
-        try:
-            thread = await self.resume_thread(id, **options)
-        except ThreadNotFound:
-            with suppress(ThreadExists):  # Another caller came first.
+        while True:
+            try:
+                thread = await self.resume_thread(id, **options)
+                break
+            except ThreadNotFound as error:
+                if error.thread_id != id:  # It is one that `configure` looked for.
+                    raise
+            with suppress(ThreadExists):  # Another caller came first, and may yet give up.
                 return await self.start_thread(id=id, metadata=metadata, **options)
-            thread = await self.resume_thread(id, **options)
         with _closed_on_failure(thread):
             await go_on(thread._session)
         return thread

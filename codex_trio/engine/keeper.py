@@ -39,7 +39,7 @@ class Keeper:
         session.queue.on_handle_closed = self._stir
 
     def _observe(self, event: events.Event) -> None:
-        if isinstance(event.msg, _SIGNS_OF_LIFE) and not self._is_busy:  # Closing will stir it.
+        if isinstance(event.msg, _SIGNS_OF_LIFE) and not self._is_held:  # Closing will stir it.
             self._stir()
 
     def _stir(self) -> None:
@@ -61,13 +61,13 @@ class Keeper:
     async def keep(self) -> None:
         while self._session.queue.is_open:
             self._stirred = trio.Event()
-            with trio.move_on_after(math.inf if self._is_busy else self._timeout):
+            with trio.move_on_after(math.inf if self._is_held else self._timeout):
                 await self._stirred.wait()
             if self._is_unneeded and await self._session.journal.flush() and self._is_unneeded:
                 await self._unload()
 
     @property
-    def _is_busy(self) -> bool:
+    def _is_held(self) -> bool:
         return self._session.queue.open_handles > 1
 
     async def _unload(self) -> None:

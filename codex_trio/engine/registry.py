@@ -40,7 +40,7 @@ class Registry:
             if thread_id in self._changing:
                 task, changed = self._changing[thread_id]
                 if task is trio.lowlevel.current_task():
-                    raise ReentrantCall(f"thread {thread_id!r} is waiting for `configure`")
+                    raise ReentrantCall(f"thread {thread_id!r} is waiting for this code to open it")
                 if session is not None:
                     session.jobs.forbid_reentry()
                 await changed.wait()

@@ -110,7 +110,6 @@ class Session:
         self.preamble: dict[str, tuple[Message, ...]] = {}
         self.turnstile = Turnstile()
         self._resumed = stored > 0
-        self._tracer = tracer
 
         self.inside = inside = Inside(self)
         self._log = log = TraceLog(self.id, equipment.trace)
@@ -299,7 +298,7 @@ class Session:
             teardown=teardown,
             bus=self.bus,
             log=self._log,
-            tracer=self._tracer,
+            tracer=self.shared.tracer,
         ).run()
 
     def _finish(self, teardown: Teardown) -> None:

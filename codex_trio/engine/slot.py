@@ -70,7 +70,7 @@ class Slot:
         self._job: Job | None = None
         self._auxiliary: list[Job] = []
         self._ending: trio.Event | None = None
-        self._orphan: events.TerminalEvent | None = None
+        self._unfinished_end: events.TerminalEvent | None = None
         self._unannounced: Turn | None = None
 
     async def settled(self) -> None:
@@ -108,14 +108,14 @@ class Slot:
     def _conclude_unfinished(self) -> None:
         if self._state.open_turn is not None:
             self._waiters.withdraw_all()
-            self._orphan = self._pen().conclude("interrupted", self._marker)
+            self._unfinished_end = self._pen().conclude("interrupted", self._marker)
 
     async def _announce_unfinished(self) -> None:
-        if self._orphan is not None:
-            await self._save_ending(self._orphan.turn_id)
+        if self._unfinished_end is not None:
+            await self._save_ending(self._unfinished_end.turn_id)
             if not self._journal.has_lost_claim:
-                self._bus.emit(self._orphan.turn_id, self._orphan)
-            self._orphan = None
+                self._bus.emit(self._unfinished_end.turn_id, self._unfinished_end)
+            self._unfinished_end = None
 
     async def launch(self, turn: ActiveTurn) -> None:
         await self._announce_unfinished()

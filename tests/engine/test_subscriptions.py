@@ -50,9 +50,9 @@ async def test_a_snapshot_has_the_turns_partial_text_and_pending_steers():
 
 async def test_a_snapshot_and_its_events_leave_no_gap_at_any_moment():
     """G11: whenever a reader joins, it learns each piece of text exactly once."""
-    model = ScriptedModel(
-        [[say("a", finished=False), say("b"), say("c", finished=False), say("d")]]
-    )
+    # Trio orders each round of tasks at random, so text must stay partial for two to be seen.
+    a, b, d = (say(text, finished=False) for text in "abd")
+    model = ScriptedModel([[a, b, say("c"), d, say("e")]])
     async with open_thread(model=model) as thread, trio.open_nursery() as nursery:
         nursery.start_soon(thread.run, "Spell")
         streams = []
@@ -66,7 +66,7 @@ async def test_a_snapshot_and_its_events_leave_no_gap_at_any_moment():
         known = [*(item.text for item in items), *stream.snapshot.partial_text.values()]
         seen = [event async for event in stream]
         prompts = [msg.message for msg in only(seen, events.UserMessage)]
-        assert "".join([*known, *prompts, streamed(seen)]) == "Spellabcd"
+        assert "".join([*known, *prompts, streamed(seen)]) == "Spellabcde"
 
 
 async def test_a_lagging_reader_gets_adjacent_deltas_merged():
