@@ -117,7 +117,7 @@ async def test_a_bad_message_fails_only_its_own_call(tmp_path):
             assert outcome in await a.use("raw", line=line)
             assert await a.use("echo") == "echo"
         assert await a.use("noisy") == "heard"
-        assert "failed" in await a.use("echo", text=json.loads("[" * 280 + "]" * 280))
+        assert "too deeply" in await a.use("echo", text=json.loads("[" * 280 + "]" * 280))
         assert "over 16" in await a.use("raw", line='{"jsonrpc":"2.0","id":ID,"result":"LONG')
     assert len(starts(tmp_path)) == 1
 
