@@ -7,7 +7,7 @@ from typing import Any, cast
 from attrs import field, frozen
 
 from .. import Config, Settings, ThreadOptions, load_config
-from ..config import STORED_OPTIONS
+from ..config import STORED_OPTIONS, override_key
 
 
 @frozen(kw_only=True)
@@ -50,7 +50,7 @@ class Choices:
         """A file may be shared with Codex, but a `-c` without effect is likely a mistake."""
         idle = [
             f"-c {key} has no effect in codex-trio."
-            for key in map(_key_of, self.config)
+            for key in map(override_key, self.config)
             if any(f"{key}.".startswith(f"{ignored}.") for ignored in config.ignored)
         ]
         return [*config.warnings, *idle]
@@ -82,8 +82,4 @@ class Choices:
         ]
 
     def _keys(self) -> set[str]:
-        return {_key_of(override).partition(".")[0].strip("\"' ") for override in self._overrides()}
-
-
-def _key_of(override: str) -> str:
-    return override.partition("=")[0].strip()
+        return {key.partition(".")[0].strip("\"' ") for key in map(override_key, self._overrides())}

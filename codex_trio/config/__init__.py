@@ -2,6 +2,7 @@
 
 from .agents_md import AgentsMd
 from .context import coding_context
+from .layers import override_key
 from .load import Config, load_config
 from .projects import Projects
 from .prompts import CODING_INSTRUCTIONS
@@ -20,4 +21,5 @@ __all__ = [
     "Skills",
     "coding_context",
     "load_config",
+    "override_key",
 ]

@@ -151,9 +151,16 @@ def _projects(keys: Table) -> Projects:
     return Projects(keys.get("project_root_markers", tuple[Name, ...], (".git",)), trust)
 
 
+def override_key(text: str) -> str:
+    """The key of `key=value`, as written: what comes before the first `=` outside quotes."""
+    found = re.match(r"""((?:"[^"]*"|'[^']*'|[^=])*+)=""", text)
+    return (found[1] if found else text.partition("=")[0]).strip()
+
+
 def _override(text: str, cwd: Path) -> Layer:
     """`key=value`, where a value that is not TOML is a string. Errors leave the value out."""
-    key, equals, value = (part.strip() for part in text.partition("="))
+    key = override_key(text)
+    _, equals, value = (part.strip() for part in text.lstrip().removeprefix(key).partition("="))
     path = _key_path(key)
     if not (equals and all(path)):
         raise ConfigError(f"the override {key!r} is not of the form key=value")

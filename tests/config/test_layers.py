@@ -5,7 +5,7 @@ import os
 import pytest
 
 from codex_trio import Granular, SandboxPolicy
-from codex_trio.config import CODING_INSTRUCTIONS
+from codex_trio.config import CODING_INSTRUCTIONS, override_key
 
 from .machine import PROJECT, USER
 
@@ -156,6 +156,16 @@ def test_overrides_are_toml_or_else_text(machine):
 )
 def test_text_in_an_override_loses_only_a_pair_of_quotes_around_it(machine, value, text):
     assert machine.load(f"instructions={value}").options["instructions"] == text
+
+
+@pytest.mark.parametrize("quote", "\"'")
+def test_a_quoted_key_of_an_override_can_hold_an_equals_sign(machine, quote):
+    machine.write(PROJECT, 'model = "trusted"')
+    folder = machine.project.rename(machine.project.with_name("a=b"))
+    key = f"projects.{quote}{folder}{quote}.trust_level"
+    override = f" {key} = {quote}trusted{quote}"
+    assert override_key(override) == key
+    assert machine.load(override, cwd=folder).options["model"].name == "trusted"
 
 
 def test_a_bad_override_is_not_blamed_on_a_file(machine):
