@@ -84,7 +84,9 @@ def open_engine(
     With `idle_timeout`, a thread outlives its last handle until it has been idle, or parked on a
     request, for that many seconds.
     """
-    if store is not None and not hasattr(store, "claim"):
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError("codex-trio runs on Trio, not asyncio: start with trio.run(main)")
+    if store is not None and (isinstance(store, type) or not hasattr(store, "claim")):
         raise TypeError('store takes a store object, such as FileStore("threads")')
     shared = Shared(
         store=MemoryStore() if store is None else store,

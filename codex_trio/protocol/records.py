@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 
 def check_thread_id(thread_id: str) -> None:
     """Ids become file names and HTTP headers, so they are kept plain."""
+    if not isinstance(thread_id, str):
+        raise InvalidRequest(f"a thread id is a string, not {type(thread_id).__name__}: use str()")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}", thread_id):
         raise InvalidRequest(
             f"{thread_id!r} is not a thread id: use up to 128 letters, digits and _.:@-, "

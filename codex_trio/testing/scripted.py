@@ -61,6 +61,8 @@ def say(*pieces: str, phase: Phase | None = None, finished: bool = True, pace: f
 
 def call(name: str, /, **arguments: object) -> Move:
     """A call of the tool `name`."""
+    if not isinstance(name, str):
+        raise TypeError('call takes the name of a tool, as in call("refund", order_id="42")')
     return CallTool(name, json.dumps(arguments))
 
 
@@ -111,7 +113,7 @@ class ScriptedModel:
             reply = await reply
 
         message_id, said = "", list[str]()
-        for index, move in enumerate(reply if isinstance(reply, Sequence) else [reply]):
+        for index, move in enumerate(_moves(reply)):
             await trio.lowlevel.checkpoint()
             match move:
                 case Say():
@@ -143,6 +145,12 @@ class ScriptedModel:
         return Completion(self._usage)
 
 
+def _moves(reply: Reply) -> Sequence[object]:
+    return reply if isinstance(reply, Sequence) and not isinstance(reply, str) else [reply]
+
+
 def _in_order(script: Iterable[Reply]) -> Script:
+    if isinstance(script, str) or not isinstance(script, Iterable):
+        raise TypeError('a script is a list or a function, as in ScriptedModel([say("Hi.")])')
     replies = iter(script)
     return lambda request: next(replies, error("the script has no entry for this request"))

@@ -1,5 +1,6 @@
 """What the engine relies on in a store, as tests that any store can be put to."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, TypeAlias
@@ -37,6 +38,9 @@ def _with_store(check: _Check) -> Callable[["StoreContract"], None]:
 
     async def run(contract: "StoreContract") -> None:
         made = contract.make_store()
+        if inspect.iscoroutine(made):
+            made.close()
+            raise TypeError("make_store is a plain method; to await, use @asynccontextmanager")
         manager = made if isinstance(made, AbstractAsyncContextManager) else nullcontext(made)
         async with manager as store:
             async with trio.open_nursery() as nursery:
