@@ -5,14 +5,14 @@ import uuid
 
 import pytest
 
-from codex_trio import InvalidRequest, TurnFailed, open_thread
+from codex_trio import Extension, InvalidRequest, Limits, TurnFailed, open_thread
 from codex_trio.stores import FileStore, MemoryStore
 from codex_trio.testing import ScriptedModel, StoreContract, call, say
 
 
-async def greet(script=(), **options):
-    async with open_thread(model=ScriptedModel(script), **options) as thread:
-        await thread.run("Hello")
+async def greet(script=(), text="Hello", **options):
+    async with open_thread(**{"model": ScriptedModel(script), **options}) as thread:
+        await thread.run(text)
 
 
 def test_asyncio_is_told_to_use_trio():
@@ -57,3 +57,34 @@ def test_make_store_is_a_plain_method():
 
     with pytest.raises(TypeError, match="asynccontextmanager"):
         Contract().test_an_unknown_thread_is_not_found()
+
+
+class Audit(Extension):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"model": ScriptedModel}, "model object"),
+        ({"extensions": [Audit]}, r"write Audit\(\)"),
+        ({"extensions": Audit()}, "extensions takes a list"),
+        ({"services": [Audit]}, "not classes"),
+        ({"tools": greet}, "tools takes a list"),
+    ],
+)
+async def test_options_take_lists_of_objects(options, advice):
+    with pytest.raises(TypeError, match=advice):
+        await greet(**options)
+
+
+@pytest.mark.parametrize(("place", "advice"), [("text", "new message"), ("history", "Message.of")])
+async def test_messages_as_dicts_are_refused(place, advice):
+    with pytest.raises(InvalidRequest, match=advice):
+        await greet(**{place: [{"role": "user", "content": "Hello"}]})
+
+
+@pytest.mark.parametrize("value", [None, "2s", -1, float("nan")])
+def test_a_limit_is_a_number(value):
+    with pytest.raises(InvalidRequest, match="flush_deadline takes a number"):
+        Limits(flush_deadline=value)

@@ -79,7 +79,7 @@ class Engine:
         `history` seeds earlier conversation. A thread with an `id`, `history` or `metadata` is
         stored at once, any other when it is first used. A duplicate id raises `ThreadExists`.
         """
-        seeded = [checked_copy(records.ItemRecorded(item)) for item in history]
+        seeded = list(map(_seed, history))
         check_well_formed(record.item for record in seeded)
         return await self._create(id, metadata or {}, seeded, options)
 
@@ -322,6 +322,14 @@ async def run_engine(
             await shared.resources.close(defaults.get("limits", Limits()).service_deadline)
     if registry.crashes:
         raise registry.crashes[0]
+
+
+def _seed(item: object) -> records.ItemRecorded:
+    if not isinstance(item, ResponseItem):
+        raise InvalidRequest(
+            f'history holds items such as items.Message.of("user", text), not {type(item).__name__}'
+        )
+    return checked_copy(records.ItemRecorded(item))
 
 
 def _patch(options: ThreadOptions) -> ThreadSettingsOverrides:

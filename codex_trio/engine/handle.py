@@ -266,6 +266,15 @@ async def _revive(asker: Session, request: Request | str) -> None:
                 break
 
 
+def _content_of(part: object) -> inputs.Content:
+    if not isinstance(part, str | inputs.Content):
+        raise InvalidRequest(
+            f"a list of input holds strings and content such as Image, not {type(part).__name__}; "
+            "pass only the new message, since the thread keeps its history"
+        )
+    return inputs.Text(part) if isinstance(part, str) else part
+
+
 def request_for(given: InputLike, client_id: str | None) -> TurnInputRequest:
     if isinstance(given, str | inputs.Content):
         given = [given]
@@ -275,9 +284,7 @@ def request_for(given: InputLike, client_id: str | None) -> TurnInputRequest:
         kind = type(given).__name__
         raise InvalidRequest(f"input is a string, content items or a TurnInputRequest, not {kind}")
     if isinstance(given, Iterable):
-        given = inputs.UserInput(
-            tuple(inputs.Text(part) if isinstance(part, str) else part for part in given)
-        )
+        given = inputs.UserInput(tuple(map(_content_of, given)))
     request = given if isinstance(given, TurnInputRequest) else TurnInputRequest(given)
     if client_id is None:
         return request

@@ -1,15 +1,16 @@
 """What a host can choose for a thread."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from attrs import field, fields_dict
+from attrs import asdict, field, fields_dict
 
 from ..ports import Extension, Model, Reviewer, Service, Tool, ToolSpec, UserShell
 from ..protocol.codec import checked_copy
 from ..protocol.data import frozen
+from ..protocol.errors import InvalidRequest
 from ..protocol.settings import (
     NO_OVERRIDES,
     ApprovalPolicy,
@@ -47,6 +48,11 @@ class Limits:
     agents: int = 32
     running_agents: int = 6
     agent_depth: int = 1
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not (isinstance(value, int | float) and value >= 0):
+                raise InvalidRequest(f"{name} takes a number, 0 or more, not {value!r}")
 
 
 class SettingsOptions(TypedDict, total=False):
@@ -104,24 +110,24 @@ class Equipment:
 
     @classmethod
     def of(cls, options: ThreadOptions) -> Self:
-        if not hasattr(options.get("model"), "respond"):
+        if isinstance(model := options.get("model"), type) or not hasattr(model, "respond"):
             raise TypeError('a thread needs a model object, such as model=Responses("gpt-5.5")')
         if (trace := options.get("trace")) is not None and not callable(trace):
             raise TypeError("trace takes a function, such as codex_trio.testing.TraceWriter(file)")
         if "limits" in options and not isinstance(options["limits"], Limits):
             raise TypeError("limits takes a Limits, such as Limits(grace_period=5)")
         chosen: dict[str, Any] = {k: v for k, v in options.items() if k in fields_dict(cls)}
-        tools = chosen["tools"] = tuple(chosen.get("tools", ()))
+        tools = chosen["tools"] = _listed(chosen, "tools")
         specs = list(map(_spec_of, tools))
         services = chosen["services"] = _once_each(
             *(service for spec in specs for service in spec.services),
-            *chosen.get("services", ()),
+            *_listed(chosen, "services"),
             options["realtime"],
             options["guardian"],  # Last, so that any other extension decides first.
         )
         chosen["extensions"] = _once_each(
             *(extension for spec in specs for extension in spec.extensions),
-            *chosen.get("extensions", ()),
+            *_listed(chosen, "extensions"),
             *(service for service in services if Extension in type(service).__mro__),
         )
         return cls(**chosen)
@@ -129,6 +135,15 @@ class Equipment:
     def toolset(self, *, only_confined: bool = False) -> Toolset:
         offered = (tool for service in self.services for tool in service.tools)
         return Toolset((*self.tools, *offered), only_confined=only_confined)
+
+
+def _listed(options: dict[str, Any], name: str) -> tuple[Any, ...]:
+    if not isinstance(given := options.get(name, ()), Iterable):
+        raise TypeError(f"{name} takes a list, even of one")
+    for part in (parts := tuple(given)):
+        if isinstance(part, type):
+            raise TypeError(f"{name} takes objects, not classes: write {part.__name__}()")
+    return parts
 
 
 def _once_each(*parts: Any) -> tuple[Any, ...]:
