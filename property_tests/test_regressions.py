@@ -9,6 +9,8 @@ import trio
 from codex_trio import (
     Approve,
     CodexError,
+    Deny,
+    Extension,
     Limits,
     TurnSuspended,
     events,
@@ -145,3 +147,57 @@ async def test_a_suspension_flushes_the_successor_that_it_takes(sim):
         await thread.submit(mail("Next", trigger=True))
         outcome, _ = await sim.race(thread.suspend, hold.release)
         sim.sometimes(getattr(outcome, "turn_id", first) != first, "the successor is taken")
+
+
+@pytest.mark.parametrize(
+    ("late", "decision"),
+    [
+        ("before_step", Approve()),
+        ("before_call", Approve()),
+        ("decide", Approve()),
+        ("decide", Deny()),
+        ("decide", None),
+        ("tool", Approve()),
+        ("after_call", Approve()),
+        ("before_finish", Approve()),
+    ],
+)
+@explore(schedules=25)
+async def test_code_that_returns_while_its_turn_is_ending_changes_nothing(sim, late, decision):
+    async def run(name, result=None):
+        if name == late and not began.is_set():
+            began.set()
+            with trio.CancelScope(shield=True):
+                await trio.sleep(Limits().grace_period)
+                for _ in range(8):
+                    if await sim.fault("a step later"):
+                        await trio.lowlevel.checkpoint()
+        return result
+
+    class Deaf(Extension):
+        def before_step(self, *_):
+            return run("before_step")
+
+        def before_call(self, *_):
+            return run("before_call")
+
+        def decide(self, *_):
+            return run("decide", decision)
+
+        def after_call(self, call, output, context):
+            return run("after_call", output)
+
+        def before_finish(self, *_):
+            return run("before_finish")
+
+    @tool(approval=True)
+    async def slow() -> None:
+        """Take a while."""
+        await run("tool")
+
+    began, model = trio.Event(), ScriptedModel([call("slow"), say("Done.")])
+    async with sim.open_thread(model=model, tools=[slow], extensions=[Deaf(), Deaf()]) as thread:
+        await thread.start_if_idle("Go")
+        await began.wait()
+        await thread.interrupt()
+    assert [turn.status for turn in thread.turns] == ["interrupted"]

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
+import trio
 from attrs import evolve
 
 from ..ports import PreparedCall, ToolContext
@@ -37,7 +38,9 @@ class Gate:
         if actions <= self._approved_for_session:
             return
         for decide in approvers:
-            if (decision := await decide(request, call)) is not None:
+            decision = await decide(request, call)
+            await trio.lowlevel.checkpoint_if_cancelled()  # A straggler's decision is none (G2).
+            if decision is not None:
                 self._log(trace.Decided, call.turn_id, call.call_id, _is_yes(decision))
                 break
         else:
