@@ -88,3 +88,10 @@ async def test_messages_as_dicts_are_refused(place, advice):
 def test_a_limit_is_a_number(value):
     with pytest.raises(InvalidRequest, match="flush_deadline takes a number"):
         Limits(flush_deadline=value)
+
+
+def test_a_misspelt_hook_is_refused():
+    with pytest.raises(TypeError, match=r"Guard\.before_tool is not a hook.*before_call"):
+
+        class Guard(Extension):
+            async def before_tool(self, call, context): ...

@@ -110,6 +110,17 @@ class Extension(Protocol):
     and their failure is that of the call or the turn.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A guard with a misspelt name would guard nothing, and nobody would know."""
+        super().__init_subclass__(**options)
+        hooks = [name for name in vars(Extension) if not name.startswith("_")]
+        for name in vars(cls).keys() - hooks:
+            if name.startswith(("on_", "before_", "after_")):
+                raise TypeError(
+                    f"{cls.__name__}.{name} is not a hook; if it is a helper, begin its name with "
+                    f"an underscore. The hooks are {', '.join(hooks)}"
+                )
+
     async def on_thread_start(self, thread: ThreadContext) -> None:
         return
 
