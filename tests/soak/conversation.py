@@ -17,6 +17,7 @@ from codex_trio import (
     Fatal,
     HandingOver,
     InternalAgentDied,
+    InvalidRequest,
     Lagged,
     Mail,
     RequestClosed,
@@ -231,7 +232,14 @@ class Conversation:
         return await thread.shell(self.random.choice(COMMANDS))
 
     async def recover(self, thread):
-        return thread.unfinished_turn and isinstance(await thread.recover(), Started)
+        if (left := thread.unfinished_turn) is None:
+            return False
+        try:
+            return isinstance(await thread.recover(), Started)
+        except InvalidRequest:  # Right only if an Op that came first has ended the turn.
+            if left.kind == "regular" and thread.unfinished_turn == left:
+                raise
+            return False
 
     async def clean(self, thread):
         return await thread.submit(ops.CleanBackgroundTerminals())
