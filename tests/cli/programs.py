@@ -44,6 +44,11 @@ class Cli:
         path.write_text(text)
         return path
 
+    def wait_until_stored(self, text):
+        home = Path(self.env["CODEX_HOME"])
+        while not any(text.encode() in path.read_bytes() for path in home.rglob("*.jsonl")):
+            os.sched_yield()
+
     def start(self, *arguments, program=PROGRAM, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         options = {"cwd": self.folder, "env": self.env, **pipes, **options}

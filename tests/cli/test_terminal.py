@@ -38,6 +38,7 @@ def test_typing_steers_and_ctrl_d_exits(cli):
     chat.expect(r"> Not Friday\nOn Fri\n")
     chat.type("draft")
     chat.expect("> draft$")
+    cli.wait_until_stored("Not Friday")  # The line is echoed before the thread has it.
     gate.open()
     chat.expect(rf"On Friday.\n\nMonday, then.{USED}\n\nEnter sends.*\n> draft$")
     chat.type(CTRL_C + "\x1b[200~Thanks\ra lot\x1b[201~\r")
