@@ -155,12 +155,14 @@ class FileStore:
 
 
 class _Disk:
-    def __init__(self) -> None:
-        self._workers = Workers(_MAX_WORKER_THREADS)
+    """Flushes have workers of their own: claims wait for one lock, and a crowd would take all."""
 
-    async def run(self, action: str, function: Callable[[], T]) -> T:
+    def __init__(self) -> None:
+        self._flushers, self._others = Workers(_MAX_WORKER_THREADS), Workers(_MAX_WORKER_THREADS)
+
+    async def run(self, action: str, function: Callable[[], T], *, is_flush: bool = False) -> T:
         try:
-            return await self._workers.run(function)
+            return await (self._flushers if is_flush else self._others).run(function)
         except OSError as error:
             raise StoreError(f"cannot {action}: {error}") from error
 
@@ -175,7 +177,8 @@ class _FileRollout:
         self._is_released = False
 
     async def append(self, records: Sequence[Record]) -> None:
-        await self._disk.run(f"save thread {self._thread_id!r}", lambda: self._append(records))
+        action = f"save thread {self._thread_id!r}"
+        await self._disk.run(action, lambda: self._append(records), is_flush=True)
 
     async def release(self, *, adoptable: bool = False) -> None:
         with trio.CancelScope(shield=True):

@@ -59,7 +59,7 @@ class Resident(Conversation, Extension):
     async def rest(self):
         thread = self.thread
         with self.patiently("rest"):
-            # A user's command can outlive its turn, and then only an aborted turn stops it.
+            # So that there is a turn to abort, which also stops any command that outlived its own.
             await thread.shell("sleep 600")
             while thread.turns or thread.agents:  # Waiting mail can start another turn.
                 await thread.interrupt()
