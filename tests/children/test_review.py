@@ -258,9 +258,11 @@ async def test_findings_are_read_from_within_prose():
 
 
 async def test_a_reviewer_that_fails_fails_only_its_turn():
-    async with open_thread(model=ScriptedModel([error("no quota"), say("Hi.")])) as thread:
-        with pytest.raises(TurnFailed, match="The review failed: no quota"):
+    model = ScriptedModel([error("no quota", "usage_limit_exceeded"), say("Hi.")])
+    async with open_thread(model=model) as thread:
+        with pytest.raises(TurnFailed, match="The review failed: no quota") as failed:
             await reviewed(thread)
+        assert failed.value.turn.error.codex_error_info.code == "usage_limit_exceeded"
         assert (await thread.run("Hello")).text == "Hi."
 
 

@@ -17,5 +17,8 @@ class ReviewTask:
             with turn.busy_with("the reviewer"):
                 turn.review_output = parse_review(await self.thread.children.ask(turn.errand))
         except TurnFailed as failure:
-            raise CodexError(f"The review failed: {failure}") from None
+            error = CodexError(f"The review failed: {failure}")
+            if (cause := failure.turn.error) and (info := cause.codex_error_info):
+                error.code, error.http_status_code = info.code, info.http_status_code
+            raise error from None
         turn.deliver_items()
